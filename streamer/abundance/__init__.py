@@ -1,0 +1,1 @@
+"""Counts with their volumes: the frame ledger, tallies, intervals, correction, and time and depth bins."""

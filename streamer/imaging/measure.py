@@ -1,0 +1,87 @@
+"""Finds and measures the organism in one crop, whoever cut it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from streamer.records import Image
+
+_REACH = np.ones((7, 7), np.uint8)
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+# A detached piece below this share of the largest is a speck that drifted into the crop.
+_SPECK_SHARE = 0.2
+
+
+class Shape(NamedTuple):
+    """An organism's outline, in pixels and grey levels."""
+
+    ground: float
+    contrast: float  # furthest level from the ground: negative for a dark organism
+    x: float  # centre of the smallest rectangle around it
+    y: float
+    length: float
+    width: float
+    angle: float  # of the long side, in radians, pointing to the heavier end
+    mirrored: bool  # the heavier flank lies to the left of that direction
+    area: float  # with holes filled
+    perimeter: float
+    pieces: int
+
+
+def measure(crop: Image) -> Shape:
+    """Outline the organism. Inverting or brightening the crop leaves the outline as it is."""
+    rim = np.concatenate((crop[0], crop[-1], crop[:, 0], crop[:, -1]))
+    rim.sort(kind="stable")
+    middle = len(rim) // 2
+    ground = (int(rim[middle - 1]) + int(rim[middle])) / 2
+    darkest, brightest, _, _ = cv2.minMaxLoc(crop)
+    dark = ground - darkest >= brightest - ground
+    contrast = darkest - ground if dark else brightest - ground
+    if contrast == 0:
+        return Shape(ground, 0.0, crop.shape[1] / 2, crop.shape[0] / 2, 1.0, 1.0, 0.0, False, 0.0, 0.0, 0)
+
+    step = max(0.2 * abs(contrast), min(12.0, abs(contrast) / 2))
+    if dark:
+        mask = cv2.threshold(crop, math.ceil(ground - step) - 1, 1, cv2.THRESH_BINARY_INV)[1]
+    else:
+        mask = cv2.threshold(crop, math.floor(ground + step), 1, cv2.THRESH_BINARY)[1]
+    outlines = _outlines(mask)
+    if len(outlines) > 1 and _erase_specks(mask):
+        outlines = _outlines(mask)
+    cv2.drawContours(mask, outlines, -1, 1, cv2.FILLED)
+    moments = cv2.moments(mask)
+    area = moments["m00"]
+
+    (x, y), (length, width), degrees = cv2.minAreaRect(np.concatenate(outlines))
+    if length < width:
+        length, width, degrees = width, length, degrees + 90
+    angle = math.radians(degrees)
+    dx, dy = moments["m10"] / area - x, moments["m01"] / area - y
+    if dx * math.cos(angle) + dy * math.sin(angle) < 0:
+        angle += math.pi
+    mirrored = dy * math.cos(angle) - dx * math.sin(angle) < 0
+    perimeter = sum([cv2.arcLength(outline, True) for outline in outlines])
+    return Shape(ground, contrast, x, y, length + 1, width + 1, angle, mirrored, area, perimeter, len(outlines))
+
+
+def focus(crop: Image, shape: Shape) -> float:
+    """The steepest step across three pixels as a share of the contrast: 1 is sharp, 0.2 is a blur."""
+    steepest = cv2.minMaxLoc(cv2.morphologyEx(crop, cv2.MORPH_GRADIENT, _NEIGHBOURS))[1]
+    return min(1.0, steepest / abs(shape.contrast)) if shape.contrast else 0.0
+
+
+def _outlines(mask: Image) -> Sequence[Any]:
+    return cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+
+
+def _erase_specks(mask: Image) -> bool:
+    groups = _outlines(cv2.dilate(mask, _REACH))
+    areas = [cv2.contourArea(group) for group in groups]
+    least = _SPECK_SHARE * max(areas)
+    specks = [group for group, area in zip(groups, areas, strict=True) if area < least]
+    if specks:
+        cv2.drawContours(mask, specks, -1, 0, cv2.FILLED)
+    return bool(specks)

@@ -1,0 +1,63 @@
+"""Typed values that pass between steps."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+# Grey uint8 (height, width), unless a signature says otherwise.
+Image = NDArray[Any]
+Floats = NDArray[Any]
+Integers = NDArray[Any]
+# A message as it is published.
+Json = dict[str, Any]
+# An image file's bytes, or raw pixels.
+Buffer = bytes | memoryview
+
+UNKNOWN = "unknown"
+
+
+class Box(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class Verdict(NamedTuple):
+    """What a model says of one crop."""
+
+    label: str | None
+    probability: float | None
+    counted_as: str
+    foreign: bool  # unlike any picture from the model's instrument
+
+
+NO_VERDICT = Verdict(None, None, UNKNOWN, False)
+
+
+class Organism(NamedTuple):
+    """One counted object: a row of the object table."""
+
+    source: str
+    run: str
+    boot: str | None
+    frame: int
+    field: int
+    time: float
+    x: int | None
+    y: int | None
+    width: int | None
+    height: int | None
+    esd_um: float | None
+    length_um: float | None
+    width_um: float | None
+    area_um2: float | None
+    biovolume_um3: float | None
+    focus: float | None
+    suspect: bool
+    depth_m: float | None
+    lat: float | None
+    lon: float | None
+    label: str | None
+    probability: float | None
+    counted_as: str

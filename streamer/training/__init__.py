@@ -1,0 +1,1 @@
+"""Making models: labelled images, the network, prototypes, the head, export and evaluation."""

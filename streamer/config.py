@@ -20,6 +20,8 @@ Casts = Literal["each", "down", "up", "all"]
 Positive = Annotated[float, Meta(ge=1e-12, le=1e12)]
 Pixel = Annotated[int, Meta(ge=0, le=2**24)]
 Side = Annotated[int, Meta(ge=1, le=2**24)]
+# Not a fixed tuple: beside a bounded float in a union, that crashes msgspec 0.23's garbage collection.
+Pair = Annotated[tuple[Positive, ...], Meta(min_length=2, max_length=2)]
 Rectangle = tuple[Pixel, Pixel, Side, Side]
 
 
@@ -27,7 +29,7 @@ class Optics(Struct, kw_only=True, omit_defaults=True):
     """What is known about the pictures. A header or the operator may state each; the operator wins."""
 
     volume_ml: Positive | None = None
-    um_per_px: Positive | tuple[Positive, Positive] | None = None
+    um_per_px: Positive | Pair | None = None
     interlace: Interlace | None = None
     bits: Annotated[int, Meta(ge=8, le=16)] | None = None
     region: Rectangle | None = None
@@ -62,6 +64,15 @@ class Curve(Struct, kw_only=True):
     feed_key: str | None = None
 
 
+class Rule(Struct, kw_only=True, forbid_unknown_fields=True):
+    """An alert on the concentration of a class or a group."""
+
+    of: str
+    above_per_litre: Positive
+    over_s: Annotated[float, Meta(gt=0, le=86_400)] = 60.0
+    min_count: Annotated[int, Meta(ge=1)] = 5
+
+
 class Settings(Struct, kw_only=True):
     feed: list[str] = msgspec.field(default_factory=lambda: [DEFAULT_FEED])
     publish: str = DEFAULT_PUBLISH
@@ -80,6 +91,7 @@ class Settings(Struct, kw_only=True):
     sources: dict[str, Instrument] = {}
     sensors: Sensors = msgspec.field(default_factory=Sensors)
     groups: dict[str, list[str]] = {}
+    alerts: list[Rule] = []
     curve: Curve = msgspec.field(default_factory=Curve)
 
     def instrument_for(self, source: str) -> Instrument:

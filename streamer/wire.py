@@ -51,8 +51,10 @@ class Header(Optics, kw_only=True, omit_defaults=True):
     lat: Annotated[float, Meta(ge=-90, le=90)] | None = None
     lon: Annotated[float, Meta(ge=-180, le=360)] | None = None
     sensors: Annotated[dict[Name, Annotated[float, Meta(ge=-1e30, le=1e30)]], Meta(max_length=64)] | None = None
+    file: str | None = None
     recording: bool = False
     triggered: bool = False
+    volumeless: bool = False
     no_volume: str | None = None
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
@@ -73,7 +75,7 @@ _IDENTITY = frozenset({"source", "run", "seq", "boot"})
 # A bad value here costs that value alone. Any other bad field rejects the frame.
 _OPTIONAL = frozenset(
     {"volume_ml", "total_volume_ml", "um_per_px", "depth_m", "lat", "lon", "sensors", "first", "dilution"}
-    | {"notes", "problems", "no_volume"}
+    | {"notes", "problems", "no_volume", "file"}
 )
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Header)}
 _FAST = msgspec.json.Decoder(Header)

@@ -6,7 +6,7 @@ from scipy.special import gammaincinv
 from streamer.records import Floats
 
 
-def count_interval(counts: Floats, variances: Floats, top_weight: float = 1.0) -> tuple[Floats, Floats]:
+def count_interval(counts: Floats, variances: Floats, top_weight: float | Floats = 1.0) -> tuple[Floats, Floats]:
     """The gamma interval for weighted Poisson counts (Fay and Feuer 1997).
 
     With every weight one, variances equal counts and it is the exact Poisson interval.

@@ -58,7 +58,9 @@ def report(tally: Tally, scheme: Scheme, frame_ml: float | None = None, misfit: 
         size = len(scheme.classes)
         corrected, spread = scheme.correction.apply(counts[:size], members)
         same_water = np.array_equal(weighted, counts)
-        concentration("corrected_per_litre", corrected if same_water else scheme.correction.apply(weighted[:size], members)[0])
+        concentration(
+            "corrected_per_litre", corrected if same_water else scheme.correction.apply(weighted[:size], members)[0]
+        )
         columns["corrected_count"], columns["corrected_count_95"] = _tidy(corrected), _tidy(spread)
     if tally.spectra:
         biovolume = column(sample.biovolume)
@@ -66,7 +68,7 @@ def report(tally: Tally, scheme: Scheme, frame_ml: float | None = None, misfit: 
         concentration("biovolume_mm3_per_litre", biovolume * weighted / np.maximum(in_water, 1), 1e-9)
 
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-    for name, row in zip(names, rows, strict=True):
+    for row in rows:
         if misfit and row is not rows[len(scheme.classes) - 1]:
             row.update({key: None for key in row if key != "count"}, reason=misfit)
         elif reason:

@@ -89,4 +89,6 @@ def _graph(prototypes: Bags) -> bytes:
     output = helper.make_tensor_value_info("distances", TensorProto.FLOAT, ["n", count])
     tensors = [numpy_helper.from_array(value, name) for name, value in constants.items()]
     graph = helper.make_graph(nodes, "hausdorff", inputs, [output], tensors)
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+    return bytes(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+    )

@@ -24,7 +24,9 @@ class Background:
     def __init__(self, exposures: Sequence[Image]) -> None:
         levels = [float(np.median(_samples(image))) for image in exposures]
         # A missed flash among the first exposures must not darken the ground.
-        lit = [i for i, level in zip(exposures, levels, strict=True) if level > 0.35 * max(levels) or max(levels) < _LIT]
+        lit = [
+            i for i, level in zip(exposures, levels, strict=True) if level > 0.35 * max(levels) or max(levels) < _LIT
+        ]
         usable = [image for image in lit if noise(image) < _SNOW_SIGMA] or lit
         usable = [image for image in usable if noise(image) > 0] or usable
         self.image = _without_organisms(usable)
@@ -66,7 +68,7 @@ class Background:
         self._exposures += 1
         if self._exposures % _FOLLOW_EVERY:
             return
-        stepped = cv2.min(exposure, cv2.add(self.image, 1))  # type: ignore[call-overload]
+        stepped = cv2.min(exposure, cv2.add(self.image, 1))
         cv2.max(stepped, cv2.subtract(self.image, 1), stepped)  # type: ignore[call-overload]
         for x, y, width, height in occupied:
             stepped[y : y + height, x : x + width] = self.image[y : y + height, x : x + width]

@@ -10,11 +10,14 @@ from streamer.records import Box, Image
 
 TILE = 4
 LEAST_PIXELS = 16
+# Inside the window of an organism many times its size, anything smaller than this is a piece of that organism.
+_FRAGMENT_PIXELS = 64
 _GROW = np.ones((3, 3), np.uint8)
 
 
 class Blob(NamedTuple):
     box: Box  # tight around the object's own pixels
+    pixels: int
     crop: Image  # with a margin, on an even ground, its neighbours painted out
     window: Box  # where the crop lies
     territory: Image  # over the window: non-zero on and around the object
@@ -55,7 +58,7 @@ class Detector:
         tiles = cv2.dilate(tiles, _GROW)
         outlines = cv2.findContours(tiles, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
         blobs = (self._examine(exposure, ground, threshold, tiles, outline) for outline in reversed(outlines))
-        return [blob for blob in blobs if blob]
+        return _without_fragments([blob for blob in blobs if blob], tiles.shape)
 
     def _examine(self, exposure: Image, ground: Image, threshold: int, tiles: Image, outline: Image) -> Blob | None:
         column, row, columns, rows = cv2.boundingRect(outline)
@@ -70,7 +73,7 @@ class Detector:
         hidden = _in_pixels(strangers, pixels) if cv2.countNonZero(strangers) else None
         if hidden is not None:
             pixels[hidden > 0] = 0
-        if cv2.countNonZero(pixels) < LEAST_PIXELS:
+        if (area := cv2.countNonZero(pixels)) < LEAST_PIXELS:
             return None
 
         x, y, width, height = cv2.boundingRect(pixels)
@@ -87,11 +90,22 @@ class Detector:
             crop[self._visible[window] == 0] = level
             cut = cut or cv2.countNonZero(cv2.bitwise_and(pixels, self._edge[window])) > 0
         box = Box(left + x, top + y, width, height)
-        return Blob(box, crop, Box(left, top, crop.shape[1], crop.shape[0]), own, cut, in_ground)
+        return Blob(box, area, crop, Box(left, top, crop.shape[1], crop.shape[0]), own, cut, in_ground)
 
 
 def territory_pixels(blob: Blob) -> Image:
     return _in_pixels(blob.territory, blob.crop)
+
+
+def _without_fragments(blobs: list[Blob], shape: tuple[int, ...]) -> list[Blob]:
+    if all(blob.pixels >= _FRAGMENT_PIXELS for blob in blobs):
+        return blobs
+    claimed = np.zeros(shape, bool)
+    for blob in blobs:
+        if blob.pixels >= 4 * _FRAGMENT_PIXELS:
+            x, y, width, height = (value // TILE for value in blob.window)
+            claimed[y : y + height, x : x + width] = True
+    return [b for b in blobs if b.pixels >= _FRAGMENT_PIXELS or not claimed[b.box.y // TILE, b.box.x // TILE]]
 
 
 def _in_pixels(tiles: Image, like: Image) -> Image:

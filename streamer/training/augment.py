@@ -75,3 +75,30 @@ def _loosen(shape: Shape, rng: random.Random, strength: float) -> Shape:
         angle=angle,
         mirrored=shape.mirrored != (rng.random() < 0.35 * strength),
     )
+
+
+def through_other_optics(crop: Image, shape: Shape, rng: random.Random) -> Image:
+    """The crop as a different kind of instrument might show it. A model learns from these what is not its own."""
+    light = np.maximum((crop - np.float32(shape.ground)) / (shape.contrast or 1), -1)
+    change = max(0, rng.randrange(-1, 5))
+    if change == 0:  # another magnification
+        scale = rng.uniform(2.4, 3.5) if rng.random() < 0.3 and max(crop.shape) < 200 else 0.42 * 0.25 ** rng.random()
+        size = max(4, round(crop.shape[1] * scale)), max(4, round(crop.shape[0] * scale))
+        light = cv2.resize(light, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+        light = cv2.copyMakeBorder(light, *[rng.randrange(8)] * 4, cv2.BORDER_CONSTANT, value=0)  # type: ignore[call-overload]
+    elif change == 1:  # light scattered by edges and grains
+        edges = cv2.morphologyEx(light, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        light = cv2.GaussianBlur(edges + rng.uniform(0, 0.5) * np.abs(light), (0, 0), rng.uniform(0.5, 2))
+    elif change == 2:  # a silhouette
+        light = cv2.GaussianBlur((light > rng.uniform(0.12, 0.3)).astype(np.float32), (0, 0), rng.uniform(0.4, 1.5))
+    elif change == 3:  # a softer lens
+        light = cv2.GaussianBlur(np.maximum(light, 0), (0, 0), rng.uniform(1.8, 3.5))
+    else:  # another response to light, on a grainy sensor
+        grain = cv2.resize(_NOISE[: max(1, crop.shape[0] // 3), : max(1, crop.shape[1] // 3)], crop.shape[::-1])
+        light = np.maximum(light, 0) ** rng.uniform(1, 2.5) * (1 + rng.uniform(0.15, 0.35) * grain)
+        light = cv2.GaussianBlur(light, (0, 0), rng.uniform(0.7, 1.8))
+    contrast = math.copysign(rng.uniform(0.4, 1), shape.contrast) * (
+        shape.ground if shape.contrast < 0 else 255 - shape.ground
+    )
+    noise = cv2.resize(_NOISE[: light.shape[0], : light.shape[1]], light.shape[::-1]) * rng.choice((0, 1, 2, 3))
+    return cv2.addWeighted(light, contrast / max(float(light.max()), 1e-3), noise, 1, shape.ground, dtype=cv2.CV_8U)

@@ -33,7 +33,13 @@ class _Exported(nn.Module):
             norm, weight = layer.norm, layer.weight().contiguous()
             convolution = nn.Conv2d(weight.shape[1], len(weight), layer.kernel, layer.stride, layer.padding)
             convolution.weight, convolution.bias = fuse_conv_bn_weights(
-                weight, None, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias  # type: ignore[arg-type]
+                weight,
+                None,
+                norm.running_mean,
+                norm.running_var,
+                norm.eps,
+                norm.weight,
+                norm.bias,
             )
             self.convolutions.append(convolution)
 
@@ -45,7 +51,7 @@ class _Exported(nn.Module):
         return bags, torch.cat([*means, pooled, summary], 1)
 
 
-class _Calibration(CalibrationDataReader):  # type: ignore[misc]
+class _Calibration(CalibrationDataReader):
     def __init__(self, batches: Iterator[dict[str, Floats]]) -> None:
         self._batches = batches
 

@@ -1,7 +1,7 @@
 """The network's training loop, for the shipped network and for `train --tune`."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,14 +27,12 @@ def learn(
     steps: int,
     rate: float = 0.01,
     checkpoint: Path | None = None,
-    on_checkpoint: Callable[[int], None] = lambda step: None,
-    muon: bool = True, aux: float = 0.3, decay: float = 0.05,
 ) -> None:
     """Train in place. With a `checkpoint` file, an interrupted run goes on from where it was."""
     matrices = [p for name, p in model.named_parameters() if name.endswith(".matrix")][1:]
     others = [p for p in model.parameters() if not any(p is matrix for matrix in matrices)]
     optimisers = [
-        torch.optim.Muon(matrices, lr=rate, weight_decay=decay, momentum=0.9) if muon else torch.optim.AdamW(matrices, 6e-3, weight_decay=0.1),
+        torch.optim.Muon(matrices, lr=rate, weight_decay=0.05, momentum=0.9),
         torch.optim.AdamW(others, lr=0.3 * rate, weight_decay=0.02),
     ]
     schedules = [
@@ -44,7 +42,7 @@ def learn(
     state = [model, *optimisers, *schedules]
     if checkpoint and checkpoint.exists():
         for part, saved in zip(state, torch.load(checkpoint), strict=True):
-            part.load_state_dict(saved)  # type: ignore[attr-defined]
+            part.load_state_dict(saved)
 
     # Drawing classes by the root of their size shows rare ones often without learning them by heart.
     chance = np.cumsum(np.bincount(labels)[labels] ** -0.5)
@@ -59,15 +57,14 @@ def learn(
             direct, by_distance = model(
                 torch.from_numpy(draw_all(varied, outlines)), torch.from_numpy(shape_features(outlines))
             )
-        loss = F.cross_entropy(direct, target, label_smoothing=0.1) + aux * F.cross_entropy(by_distance, target)
+        loss = F.cross_entropy(direct, target, label_smoothing=0.1) + 0.3 * F.cross_entropy(by_distance, target)
         model.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
             schedule.step()
         if checkpoint and ((step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == steps):
             partial = checkpoint.with_suffix(".partial")
-            torch.save([part.state_dict() for part in state], partial)  # type: ignore[attr-defined]
+            torch.save([part.state_dict() for part in state], partial)
             partial.replace(checkpoint)
-            on_checkpoint(step + 1)
     model.eval()

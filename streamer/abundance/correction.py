@@ -1,0 +1,44 @@
+"""Corrects counts for the classifier's known confusions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamer.abundance.intervals import count_interval
+from streamer.records import Floats
+
+# A class's confusions are blended with this many images' worth of the model's average behaviour.
+PRIOR_IMAGES = 4.0
+# Each step moves further from the raw counts. Stopping early keeps weakly known classes near them.
+STEPS = 8
+# How much a confusion rate varies between samples of water, as an intra-class correlation.
+DRIFT = 0.03
+
+
+class Correction:
+    """`confusion` counts held-out images: a row for each true class, and a last column for `unknown`."""
+
+    def __init__(self, confusion: Sequence[Sequence[float]]) -> None:
+        counts = np.array(confusion, float)
+        classes, images = len(counts), counts.sum(axis=1)
+        unknown = counts[:, -1].sum() / max(images.sum(), 1)
+        prior = np.hstack([(1 - unknown) * np.eye(classes), np.full((classes, 1), unknown)])
+        rates = (counts + PRIOR_IMAGES * prior) / (images + PRIOR_IMAGES)[:, None]
+        # Organisms that the model has never met are a true class too, and stay unknown.
+        self._rates = np.vstack([rates, np.eye(classes + 1)[-1]])
+        self._doubt = np.append(1 / (images + PRIOR_IMAGES) + DRIFT, 0)
+
+    def apply(self, counts: Floats, members: Floats) -> tuple[Floats, Floats]:
+        """Corrected counts and their 95% intervals, for each class and then each group in `members`."""
+        true = counts.astype(float)
+        for _ in range(STEPS):
+            # Expectation-maximisation: share each count among the classes that could have given it.
+            true = true * (self._rates @ (counts / np.maximum(true @ self._rates, 1e-12)))
+        groups = np.vstack([np.eye(len(true)), members])
+        estimate, lands = groups @ true, self._rates @ groups.T
+        weights = groups * (true + 1e-6)
+        recall = np.einsum("gk,kg->g", weights, lands) / np.maximum(weights.sum(axis=1), 1e-12)
+        errors = (true + true**2 * self._doubt) @ np.maximum(lands * (1 - lands), 0) / np.maximum(recall, 0.2) ** 2
+        variance = estimate + errors
+        low, high = count_interval(np.where(estimate < 1e-6, 0, estimate), variance, 1 / np.maximum(recall, 0.2))
+        return estimate, np.stack([np.minimum(low, estimate), high], axis=1)

@@ -1,0 +1,51 @@
+"""The `streamer` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
+
+import logging
+import os
+import sqlite3
+import sys
+
+import click
+
+from streamer import __version__
+from streamer.cli import live, logs, models, operate, recordings
+from streamer.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="streamer")
+@click.pass_context
+def cli(context: click.Context) -> None:
+    """Live plankton abundance from a VPR, FlowCam or IFCB. Start with `streamer demo`."""
+    if context.invoked_subcommand != "train":
+        # A BLAS thread for every core would spin beside the pipeline's one.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logs.start()
+
+
+for command in (
+    *(live.demo, live.run, live.feed, live.watch),
+    *(recordings.process, recordings.focus),
+    *(models.train, models.classify, models.evaluate, models.wrap, models.describe),
+    *(operate.status, operate.check, operate.backup, operate.keys),
+):
+    cli.add_command(command)
+
+
+def main() -> None:
+    try:
+        cli()
+    except InputError as error:
+        _fail(str(error), 2)
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        _fail(f"{error.filename}: {error.strerror}.", 2)
+    except (OSError, sqlite3.Error) as error:
+        _fail(f"A file could not be read or written: {error}.", 1)
+
+
+def _fail(message: str, status: int) -> None:
+    for line in message.splitlines():
+        log.error("%s", line)
+    sys.exit(status)

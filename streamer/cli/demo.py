@@ -1,0 +1,66 @@
+"""The demo: a simulated VPR, the real daemon and a live table, joined by real sockets."""
+
+import logging
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Any
+
+from streamer import config
+from streamer.cli import monitor, options
+from streamer.daemon.sender import Sender, real_time
+from streamer.daemon.service import Daemon
+from streamer.daemon.setup import Setup
+from streamer.sources.sensors import SensorLog
+from streamer.sources.simulator import FPS, Simulator
+from streamer.training.simulated import demo_model
+
+log = logging.getLogger(__name__)
+
+
+def run_demo(seconds: float | None, as_json: bool, flags: dict[str, Any]) -> None:
+    settings = config.load(None, flags)
+    log.info("Training a model on the simulator's organisms")
+    model = demo_model()
+    simulator = Simulator(time.time(), max(1, round(seconds * FPS)) if seconds else None)
+    with ExitStack() as stack:
+        settings.data = flags["data"] or stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-demo-"))
+        settings.picture_quota_gb = 0.2
+        no_sensors = SensorLog(config.Sensors())
+        sender = stack.enter_context(
+            closing(Sender("tcp://127.0.0.1:*", config.Curve(), config.Instrument(), no_sensors, False))
+        )
+        settings.feed = [sender.address]
+        daemon = Daemon(Setup(settings, model))
+        address = daemon.publisher.address.replace("0.0.0.0", "127.0.0.1")
+        receive = stack.enter_context(monitor.subscription(address, ("counts", "status", "alert", "window")))
+        # Ending the tow, rather than the programs, lets the last frames be counted.
+        options.on_stop(lambda: setattr(simulator, "frames", 0))
+
+        def until_final(seconds: float) -> tuple[str, Any] | None:
+            message = receive(seconds)
+            if message and message[0] == "counts" and message[1]["final"] and message[1]["run"] == simulator.run:
+                daemon.stop = True
+            return message
+
+        def truth() -> dict[str, float]:
+            return {kind: 1000 * count / simulator.volume_ml for kind, count in dict(simulator.drawn).items()}
+
+        with ThreadPoolExecutor(2) as threads:
+            running, sending = (
+                threads.submit(daemon.run),
+                threads.submit(sender.send_all, simulator.read(), real_time(1)),
+            )
+            try:
+                monitor.show(
+                    until_final,
+                    address,
+                    as_json,
+                    lambda: running.done() or bool(sending.done() and sending.exception()),
+                    truth,
+                )
+            finally:
+                daemon.stop = sender.stop = True
+        running.result()
+        sending.result()

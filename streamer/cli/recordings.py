@@ -1,0 +1,138 @@
+"""Commands for recordings: process and focus."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamer.cli import options
+from streamer.errors import InputError
+
+if TYPE_CHECKING:
+    from streamer.config import Settings
+    from streamer.sources.base import Source
+    from streamer.wire import Message
+
+log = logging.getLogger(__name__)
+
+
+def read_all(sources: Sequence["Source"]) -> Iterator["Message"]:
+    from tqdm import tqdm
+
+    for source in sources:
+        with tqdm(desc=source.run[:40], unit="frame", disable=None, delay=0.5, leave=False) as progress:
+            for message in source.read():
+                progress.total = source.frames
+                progress.update(message.kind in ("frame", "rois"))
+                yield message
+
+
+def _recordings(names: Sequence[str], settings: "Settings", flags: dict[str, Any]) -> Iterator["Message"]:
+    from streamer.sources.find import open_sources
+
+    wishes = options.source_options(settings.instrument_for(flags["name"] or ""), flags)
+    sources = [source for name in names for source in open_sources(name, wishes)]
+    messages = read_all(sources)
+    if not any(source.live for source in sources):
+        return messages
+    # A camera has no end, so Ctrl-C ends the run and its counts are still printed.
+    stopped: list[bool] = []
+    options.on_stop(lambda: stopped.append(True))
+    return iter(lambda: None if stopped else next(messages, None), None)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--data", type=options.FOLDER, help="Also store the results in this data folder, filling its gaps.")
+@click.option("--objects", type=options.FILE, help="Write a CSV row for each object.")
+@click.option("--profile", type=options.FILE, help="Write the depth profile as CSV, per m³. Needs --bin-m.")
+@options.as_json
+@options.config_file
+@options.analysis
+@options.source
+@options.instrument
+@options.sensors
+def process(
+    sources: tuple[str, ...],
+    data: Path | None,
+    objects: Path | None,
+    profile: Path | None,
+    as_json: bool,
+    config: Path | None,
+    **flags: Any,
+) -> None:
+    """Count recordings, with nothing shed, and print each run's totals.
+
+    SOURCE is a FlowCam run, a VPR tow, IFCB bins, a video, a folder or zip of images, or a folder of such runs.
+    """
+    import sys
+
+    from streamer.alerts import Board, about_run
+    from streamer.cli import sheets
+    from streamer.daemon import setup
+    from streamer.pipeline import offline
+    from streamer.pipeline.books import Output
+    from streamer.records import Organism
+
+    settings, model = setup.load(config, options.settings_flags(flags))
+    if profile and not settings.bin_m:
+        raise InputError("--profile needs the height of a depth bin. Give --bin-m.")
+    messages, board, conditions = _recordings(sources, settings, flags), Board(), {}
+    with ExitStack() as stack:
+        write_objects = stack.enter_context(sheets.csv_file(objects, Organism._fields)) if objects else None
+        write_profile = stack.enter_context(sheets.csv_file(profile, sheets.PROFILE_COLUMNS)) if profile else None
+
+        def on_output(output: Output) -> None:
+            conditions.update({(kind, about_run(key)): text for (kind, key), text in output.conditions.items()})
+            output.batch.alerts = board.update(conditions)
+            if write_objects:
+                write_objects(sighted.organism for sighted in output.batch.objects)
+
+        for counts in offline.process(messages, settings, model, data, on_output):
+            if settings.bin_m and not counts.get("profile"):
+                log.warning(
+                    "%s has no profile: none of its frames has a depth, or no cast is of that kind", counts["run"]
+                )
+            if write_profile:
+                write_profile(sheets.profile_rows(counts))
+            if as_json:
+                options.print_json(counts)
+                continue
+            from rich.console import Console
+
+            from streamer.cli.display import counts_view
+
+            Console().print(counts_view(counts), "")
+            if counts.get("profile") and not profile:
+                sheets.writer(sys.stdout, sheets.PROFILE_COLUMNS)(sheets.profile_rows(counts))
+
+
+@click.command()
+@click.argument("source")
+@click.option("--out", type=options.FILE, default="focus.png", show_default=True, help="The picture to write.")
+@click.option("--objects", default=3000, show_default=True, type=click.IntRange(1), help="Stop after about this many.")
+@options.config_file
+@options.source
+@options.instrument
+def focus(source: str, out: Path, objects: int, config: Path | None, **flags: Any) -> None:
+    """Draw a source's objects from sharp to blurred, to choose --min-focus by eye."""
+    from itertools import takewhile
+
+    from streamer import config as configuration
+    from streamer.cli.focus_sheet import FocusSheet
+    from streamer.pipeline import offline
+
+    settings, sheet = configuration.load(config, options.settings_flags(flags)), FocusSheet()
+    settings.instrument.min_focus = 0.0
+    messages = takewhile(lambda _: sheet.objects < objects, _recordings([source], settings, flags))
+    for _ in offline.process(messages, settings, None, on_output=lambda output: sheet.add(output.batch.objects)):
+        pass
+    if not sheet.objects:
+        raise InputError(f"No object with a picture was found in {source}.")
+    out.write_bytes(sheet.png())
+    click.echo(
+        f"{out} shows {sheet.objects:,} objects by focus. Give the lowest row that you would count as --min-focus."
+    )

@@ -1,0 +1,1 @@
+"""The long-running programs: the daemon and the sender, with their sockets."""

@@ -1,0 +1,100 @@
+"""The bounded queue between the sockets and the pipeline, and the rule for shedding."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+
+from streamer.wire import Message
+
+# Frames that have waited this long are shed.
+MOST_LAG_S = 1.2
+# A shed frame's header still waits its turn, so that the ledger sees frames in order.
+_HEADER_BYTES = 2048
+_MOST_HEADER_BYTES = 32 * 2**20
+
+
+@dataclass(slots=True)
+class Arrival:
+    message: Message
+    time: float  # monotonic
+    payload_bytes: int
+    header_bytes: int
+    shed: bool = False
+
+
+@dataclass
+class _Lane:
+    waiting: deque[Arrival] = field(default_factory=deque)
+    payload_bytes: int = 0
+    header_bytes: int = 0
+    served_s: float = 0.0
+
+
+class Inbox:
+    """Each feed has its own lane, an equal share of the bytes and an equal claim on the pipeline's time."""
+
+    def __init__(self, feeds: int, budget_bytes: int) -> None:
+        self.budget_bytes = budget_bytes
+        self._lanes = [_Lane() for _ in range(feeds)]
+        self._ready = threading.Condition()
+        self._served_s = 0.0
+
+    def __len__(self) -> int:
+        return sum(len(lane.waiting) for lane in self._lanes)
+
+    def jammed(self, feed: int) -> bool:
+        """Whether even headers are arriving faster than they can be entered as shed."""
+        return self._lanes[feed].header_bytes > _MOST_HEADER_BYTES
+
+    def put(self, feed: int, message: Message, header_bytes: int, now: float) -> None:
+        lane = self._lanes[feed]
+        arrival = Arrival(
+            message, now, sum([len(part) + 200 for part in message.parts]), _HEADER_BYTES + 4 * header_bytes
+        )
+        with self._ready:
+            if not lane.waiting:
+                # An idle feed saves up no claim.
+                lane.served_s = max(lane.served_s, self._served_s)
+            full = lane.payload_bytes + arrival.payload_bytes > self.budget_bytes / len(self._lanes)
+            lane.payload_bytes += arrival.payload_bytes
+            lane.header_bytes += arrival.header_bytes
+            if full and lane.payload_bytes > arrival.payload_bytes:
+                _shed(lane, arrival)
+            lane.waiting.append(arrival)
+            self._ready.notify()
+
+    def wait(self, seconds: float) -> bool:
+        with self._ready:
+            return bool(len(self) or (self._ready.wait(max(seconds, 0)) and len(self)))
+
+    def take(self, now: float) -> tuple[int, list[Arrival]]:
+        """The next feed, and its next message followed by any that are too old.
+
+        What a frame stands for is thus settled before it is analysed. Were it settled by how long
+        the frame took, crowded frames would stand for more water and bias the estimate upwards.
+        """
+        with self._ready:
+            feed, lane = min(
+                ((n, lane) for n, lane in enumerate(self._lanes) if lane.waiting), key=lambda p: p[1].served_s
+            )
+            self._served_s = lane.served_s
+            taken: list[Arrival] = []
+            chosen = False
+            while lane.waiting and (not chosen or now - lane.waiting[0].time > MOST_LAG_S):
+                arrival = lane.waiting.popleft()
+                if chosen:
+                    _shed(lane, arrival)
+                chosen = chosen or not arrival.shed
+                lane.payload_bytes -= arrival.payload_bytes
+                lane.header_bytes -= arrival.header_bytes
+                taken.append(arrival)
+            return feed, taken
+
+    def charge(self, feed: int, seconds: float) -> None:
+        self._lanes[feed].served_s += seconds
+
+
+def _shed(lane: _Lane, arrival: Arrival) -> None:
+    if arrival.message.kind != "end" and not arrival.message.fault:
+        lane.payload_bytes -= arrival.payload_bytes
+        arrival.message, arrival.payload_bytes, arrival.shed = arrival.message._replace(parts=()), 0, True

@@ -1,0 +1,56 @@
+"""Loads the settings and the model together, and checks them against each other."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from streamer import config
+from streamer.alerts import rule_problems
+from streamer.config import Settings
+from streamer.errors import InputError
+from streamer.imaging.pixels import check_aspect
+from streamer.model import classifier
+from streamer.model.classifier import Model
+from streamer.pipeline.messages import expand_groups
+
+
+class Setup(NamedTuple):
+    settings: Settings
+    model: Model | None
+
+
+def load(path: Path | None, flags: dict[str, Any]) -> Setup:
+    setup, problems = examine(path, flags)
+    if problems:
+        raise InputError("\n".join(problems))
+    return setup
+
+
+def examine(path: Path | None, flags: dict[str, Any]) -> tuple[Setup, list[str]]:
+    """Whatever is valid, and every problem with the rest."""
+    settings, problems = config.read(path, flags)
+    model = None
+    if not settings.feed:
+        problems.append("feed: give at least one address.")
+    if settings.prototypes and not settings.model:
+        problems.append("prototypes picks a head of a model, and no model is given.")
+    if settings.curve.secret_key and not (settings.curve.allowed_keys or settings.curve.feed_key):
+        problems.append("curve.secret_key alone protects nothing. Add curve.allowed_keys, curve.feed_key or both.")
+    try:
+        model = classifier.load(settings.model, settings.prototypes) if settings.model else None
+    except (InputError, OSError) as error:
+        problems.append(str(error))
+    else:
+        classes = model.card.classes if model else []
+        problems += rule_problems(settings.alerts, classes, settings.groups)
+        for name, patterns in settings.groups.items():
+            try:
+                expand_groups({name: patterns}, classes)
+            except InputError as error:
+                problems.append(str(error))
+    for instrument in (settings.instrument, *settings.sources.values()):
+        try:
+            check_aspect(instrument.um_per_px)
+        except InputError as error:
+            problems.append(f"{error}.")
+    settings.feed = list(dict.fromkeys(settings.feed))
+    return Setup(settings, model), problems

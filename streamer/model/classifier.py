@@ -1,0 +1,115 @@
+"""Classifies crops with a model file."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamer.errors import InputError
+from streamer.features.descriptors import Descriptor, Learned, Sift
+from streamer.features.graph import Graph
+from streamer.features.hausdorff import Bags, Embedding
+from streamer.features.own_network import OwnNetwork
+from streamer.imaging.measure import Shape, measure
+from streamer.model import file
+from streamer.model.file import NETWORK, ModelFile
+from streamer.model.labels import Labels
+from streamer.model.novelty import Screen
+from streamer.records import UNKNOWN, Floats, Image, Verdict
+
+# onnxruntime keeps the memory of its largest batch, and larger ones are no faster.
+BATCH = 32
+# A whole classifier of the user's has no prototypes to judge by, only its own doubt.
+_LEAST_OWN_PROBABILITY = 0.5
+
+
+def load(name: str, prototypes: int | None = None) -> "Model":
+    return Model(file.read(name), prototypes)
+
+
+def descriptor_of(source: ModelFile) -> Descriptor:
+    card, name = source.card, f"The network in {source.name}"
+    if card.descriptors == "sift":
+        return Sift(source.array("projection"))
+    if card.network_input:
+        return OwnNetwork(source[NETWORK], card.network_input, name)
+    return Learned(source[NETWORK], name)
+
+
+class Model:
+    def __init__(self, source: ModelFile, prototypes: int | None = None) -> None:
+        self.file, self.card = source, source.card
+        heads = {head.prototypes: head for head in self.card.heads}
+        if prototypes is not None and prototypes not in heads:
+            raise InputError(f"{source.name} has heads for {', '.join(map(str, heads))} prototypes, not {prototypes}.")
+        self.head = self.card.heads[0] if prototypes is None else heads[prototypes]
+        # Another head gives other counts, so it is another model.
+        variant = b"" if self.head is self.card.heads[0] else b"%d" % self.head.prototypes
+        self.hash = hashlib.sha256(source.data + variant).hexdigest()[:12]
+        self.labels = Labels(self.hash, self.card.classes, self.head.confusion, self.card.worms)
+        try:
+            self._open(source)
+        except InputError:
+            raise
+        except Exception as error:  # parts that do not fit together fail in numpy or onnxruntime, in many ways
+            raise source.damaged(error) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.file.data, self.file.name, self.head.prototypes)
+
+    def wrong_scale(self, um_per_px: float | None) -> str | None:
+        suits = self.card.domain.um_per_px
+        if um_per_px is None or suits is None or suits[0] <= um_per_px <= suits[1]:
+            return None
+        return (
+            f"the model does not fit: it suits pixels of {suits[0]:g} to {suits[1]:g} µm, and these are {um_per_px:g}"
+        )
+
+    def classify(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> list[Verdict]:
+        verdicts = []
+        step = -(-len(crops) // max(1, round(len(crops) / BATCH))) or 1
+        for start in range(0, len(crops), step):
+            outlines = shapes[start : start + step]
+            probabilities, known, foreign = self._assess(crops[start : start + step], outlines)
+            best, chance = probabilities.argmax(axis=1).tolist(), probabilities.max(axis=1).tolist()
+            for i, shape in enumerate(outlines):
+                label = self.card.classes[best[i]]
+                counted_as = label if known[i] and shape.area and not foreign[i] else UNKNOWN
+                verdicts.append(Verdict(label, round(chance[i], 4), counted_as, foreign[i]))
+        return verdicts
+
+    def _open(self, source: ModelFile) -> None:
+        self._descriptor = descriptor_of(source)
+        if self.card.descriptors != "whole":
+            first = slice(self.head.prototypes)
+            self._embedding = Embedding(Bags(source.array("prototypes"), source.array("prototype_weights")).take(first))
+            self._classifier = Graph(source[file.head_name(self.head.prototypes)], f"The head in {source.name}")
+            self._screen = Screen(*map(source.array, Screen._fields))
+        blank = np.zeros((8, 8), np.uint8)
+        classes = len(self.card.classes)
+        if self._assess([blank], [measure(blank)])[0].shape != (1, classes):
+            raise source.damaged("its head and its classes differ in number")
+        if self.head.confusion and np.shape(self.head.confusion) != (classes, classes + 1):
+            raise source.damaged("its confusions and its classes differ in number")
+
+    def _assess(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> tuple[Floats, list[bool], list[bool]]:
+        """Probabilities, and for each crop whether it is familiar and whether it is from other optics."""
+        if self.card.descriptors == "whole" and isinstance(self._descriptor, OwnNetwork):
+            probabilities = np.nan_to_num(self._descriptor.probabilities(crops, shapes))
+            return probabilities, (probabilities.max(axis=1) >= _LEAST_OWN_PROBABILITY).tolist(), [False] * len(crops)
+        bags, vectors = self._descriptor(crops, shapes)
+        distances = self._embedding(bags)
+        features = np.hstack([distances, vectors])
+        # onnxruntime gives NaN an ordinary label.
+        finite = np.isfinite(features).all(axis=1)
+        if not finite.all():
+            features[~finite] = distances[~finite] = vectors[~finite] = 0
+        probabilities = self._classifier.run(features, outputs=["probabilities"])[0]
+        familiarity = (self._screen.signs(probabilities, distances, vectors) * self.head.sign_weights).sum(axis=1)
+        known = finite & (familiarity >= self.head.least_familiarity)
+        return probabilities, known.tolist(), self._screen.foreign(vectors).tolist()
+
+
+def _unpickle(data: bytes, name: str, prototypes: int) -> Model:
+    return Model(ModelFile(data, name), prototypes)

@@ -1,0 +1,1 @@
+"""Frames in, counted objects out. No sockets."""

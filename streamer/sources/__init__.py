@@ -1,0 +1,1 @@
+"""One reader for each instrument, the ship's sensors, and the simulator."""

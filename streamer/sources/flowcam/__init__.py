@@ -1,0 +1,1 @@
+"""FlowCam runs, as VisualSpreadsheet writes them."""

@@ -1,0 +1,75 @@
+"""Reads tables as instruments write them and as spreadsheets save them again."""
+
+import csv
+import datetime
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from dateutil import parser
+
+from streamer.errors import InputError
+
+SEPARATORS = "|\t;,"
+_UNIT = re.compile(r"\((px|pixels?|s|sec|ml|.{0,2}m(/p\w*)?)\)|\[.*?\]")
+
+
+def simple_name(heading: str) -> str:
+    """A heading without its case, unit, spaces and punctuation."""
+    return re.sub("[^a-z0-9]", "", _UNIT.sub("", heading.lower()))
+
+
+def rows(lines: Sequence[str], separator: str, path: Path, start: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Each row that has content, with its line number."""
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield start + reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start + reader.line_num}: {error}.") from error
+
+
+def find_header(lines: Sequence[str], wanted: set[str]) -> tuple[int, str, list[str]] | None:
+    """The first line that has a wanted heading among several: its index, separator and headings."""
+    for index, line in enumerate(lines[:30]):
+        separator = max(SEPARATORS, key=line.count)
+        headings = next(csv.reader([line[:100_000].replace("\0", "?")], delimiter=separator), [])
+        if len(headings) > 1 and wanted & {simple_name(heading) for heading in headings}:
+            return index, separator, headings
+    return None
+
+
+def columns(headings: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    names = [simple_name(heading) for heading in headings]
+    found = {key: [names.index(name) for name in options if name in names] for key, options in aliases.items()}
+    return {key: places[0] for key, places in found.items() if places}
+
+
+def number(text: str, whole: bool = False) -> float:
+    """A number with a decimal point or comma. In a `whole` one, a mark before three digits groups thousands."""
+    text = re.sub(r"[\s'’]", "", text)  # noqa: RUF001
+    if whole and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", text):
+        text = re.sub("[.,]", "", text)
+    elif "," in text and "." in text:
+        text = text.replace(min(",.", key=text.rfind), "")
+    value = float(text.replace(",", "."))
+    if not math.isfinite(value) or abs(value) > 1e15 or (whole and value % 1):
+        raise ValueError(text)
+    return value
+
+
+def timestamp(text: str, date: datetime.date | None) -> float:
+    """Unix seconds from a time without a zone. `date` settles whether the day or the month comes first."""
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        if not re.search(r"\d:\d\d", text) or not re.search(r"\d[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3}", text):
+            raise ValueError(f"{text!r} is not a date with a time") from None
+        year_first = bool(re.match(r"\d{4}", text))
+        readings = {parser.parse(text, dayfirst=first and not year_first) for first in (False, True)}
+        if len(readings) > 1 and date is None:
+            raise ValueError(f"{text!r} could be day or month first; give the run's date with --date") from None
+        moment = min(readings, key=lambda reading: abs(reading.date() - (date or reading.date())))
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()

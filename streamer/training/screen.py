@@ -1,0 +1,49 @@
+"""Fits what tells a model that it does not know: the novelty screen and its limits."""
+
+import numpy as np
+
+from streamer.model.novelty import SUMMARY, Screen
+from streamer.records import Floats, Integers
+from streamer.training import head
+from streamer.training.split import Mask
+
+# The shares of a model's own held-out crops that may be called foreign, and unknown for any reason.
+FOREIGN_SHARE, UNKNOWN_SHARE = 0.02, 0.085
+# How certainty, likeness and nearness count towards familiarity, in standard deviations.
+SIGN_WEIGHTS = np.array([1.0, 2.0, 0.25])
+_LEAST_FOR_OPTICS = 40
+
+
+def fit_screen(vectors: Floats, labels: Integers, others: Floats, held_vectors: Floats) -> Screen:
+    """`others` are the training crops as other optics would show them."""
+    summary = vectors[:, -SUMMARY:]
+    origin, spread = summary.mean(axis=0), summary.std(axis=0)
+    scale = 1 / (spread + np.median(spread) + 1e-6)
+    centres = np.stack([(summary[labels == label].mean(axis=0) - origin) * scale for label in range(labels.max() + 1)])
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-6
+
+    optics = np.append(np.zeros(vectors.shape[1]), -1)
+    if len(held_vectors) >= _LEAST_FOR_OPTICS:
+        own = vectors[:: max(1, len(vectors) // len(others))]
+        is_other = np.arange(len(own) + len(others)) >= len(own)
+        scaler, regression = (
+            step for _, step in head.fit(np.vstack([own, others]), is_other, np.ones(len(is_other)), 0.01).steps
+        )
+        slopes = regression.coef_[0] / scaler.scale_
+        even = slopes @ scaler.mean_ - regression.intercept_[0]
+        # Foreign needs both good odds and a score that the instrument's own crops rarely reach.
+        optics = np.append(slopes, -max(even + 1, np.quantile(held_vectors @ slopes, 1 - FOREIGN_SHARE)))
+    return Screen(*(array.astype(np.float32) for array in (origin, scale, centres, optics)))
+
+
+def fit_limit(signs: Floats, foreign: Mask, wrong: Mask, weights: Floats) -> tuple[Floats, float]:
+    """The weights of the signs, and the least familiarity. A model that errs rarely also doubts rarely."""
+    sign_weights = SIGN_WEIGHTS / np.maximum(signs.std(axis=0), [0.1, 0.02, 0.02])
+    familiarity = signs @ sign_weights
+    share = min(UNKNOWN_SHARE, 0.7 * np.average(wrong, weights=weights)) - np.average(foreign, weights=weights)
+    if share * len(signs) < 3:
+        lowest = familiarity.min()
+        return sign_weights, float(lowest - (np.median(familiarity) - lowest) / 2 - 1)
+    order = np.argsort(familiarity)
+    lost = np.cumsum((weights * ~foreign)[order]) / weights.sum()
+    return sign_weights, float(familiarity[order[np.searchsorted(lost, share)]])

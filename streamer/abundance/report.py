@@ -89,6 +89,7 @@ def report(tally: Tally, scheme: Scheme, frame_ml: float | None = None, misfit: 
         "per_litre": figures and figures[0],
         "per_litre_95": figures and figures[1:],
         "classes": classes,
+        "with_picture": tally.pictured,
         "suspects": tally.suspects,
         "left_out": dict(tally.left_out),
         "problems": dict(tally.problems),

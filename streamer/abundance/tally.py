@@ -14,7 +14,7 @@ _LONGEST_TEXT = 400
 
 
 class Sample(Struct, omit_defaults=True):
-    """Counts in a known amount of water. Each processed frame also stands for the shed frames after it."""
+    """Counts in a known amount of water. Each processed frame also stands for the shed frames nearest to it."""
 
     amount: float = 0.0
     frames: int = 0
@@ -42,6 +42,7 @@ class Latest(Struct, array_like=True):
     volume_ml: float | None
     frames: int
     weight: float = 1.0
+    shed_since: int = 0
 
 
 class Tally(Struct, omit_defaults=True):
@@ -51,6 +52,7 @@ class Tally(Struct, omit_defaults=True):
     latest: Latest | None = None
     spectra: dict[str, dict[int, int]] = {}  # by class and size bin
     suspects: int = 0
+    pictured: int = 0
     left_out: dict[str, int] = {}  # objects that were seen and not counted, by rule
     problems: dict[str, int] = {}
     notes: dict[str, int] = {}
@@ -80,20 +82,28 @@ class Tally(Struct, omit_defaults=True):
             name = organism.counted_as
             counts[name] = counts.get(name, 0) + 1
             self.suspects += organism.suspect
+            self.pictured += organism.width is not None
             if organism.biovolume_um3:
                 sample.biovolume[name] = sample.biovolume.get(name, 0.0) + organism.biovolume_um3
             if organism.esd_um:
                 spectrum, size = self.spectra.setdefault(name, {}), size_bin(organism.esd_um)
                 spectrum[size] = spectrum.get(size, 0) + 1
         _add(sample.counts, counts)
-        self.latest = Latest(counts, volume_ml, frames)
+        # A gap is shared between its two ends. Giving all to the earlier one would stretch every dense patch.
+        before, self.latest = self.latest, Latest(counts, volume_ml, frames)
+        if before and before.shed_since:
+            self._stand_for(before, -before.shed_since / 2)
+            self._stand_for(self.latest, before.shed_since / 2)
         if dilution not in self.dilutions and len(self.dilutions) < 2:
             self.dilutions.append(dilution)
 
     def add_shed(self, frames: int) -> None:
         self.frames["shed"] += frames
-        if (latest := self.latest) is None:
-            return
+        if self.latest:
+            self.latest.shed_since += frames
+            self._stand_for(self.latest, frames)
+
+    def _stand_for(self, latest: Latest, frames: float) -> None:
         sample = self.unmeasured if latest.volume_ml is None else self.measured
         more = frames / latest.frames
         growth = (latest.weight + more) ** 2 - latest.weight**2
@@ -108,6 +118,7 @@ class Tally(Struct, omit_defaults=True):
         taken = min(frames, self.frames[outcome])
         self.frames[outcome] -= taken
         if outcome == "shed" and not self.frames["shed"]:
+            self.latest = None
             for sample in (self.measured, self.unmeasured):
                 sample.extra_amount, sample.extra_counts, sample.extra_variances, sample.top_weight = 0.0, {}, {}, 1.0
         return frames - taken
@@ -116,6 +127,7 @@ class Tally(Struct, omit_defaults=True):
         self.measured.merge(other.measured)
         self.unmeasured.merge(other.unmeasured)
         self.suspects += other.suspects
+        self.pictured += other.pictured
         self.no_volume = self.no_volume or other.no_volume
         self.dilutions = list(dict.fromkeys(self.dilutions + other.dilutions))[:2]
         for name in ("frames", "left_out", "problems", "notes"):

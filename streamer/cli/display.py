@@ -32,9 +32,10 @@ def counts_view(body: Json, most: int | None = None, truth: Mapping[str, float] 
     frames = ", ".join(f"{count:,} {outcome}" for outcome, count in body["frames"].items() if count)
     volume = "no volume" if body["volume_ml"] is None else f"{figure(body['volume_ml'])} mL"
     part = f", part {body['part']}" if body["part"] > 1 else ""
+    pictured = f" ({body['with_picture']:,} with a picture)" * (body["with_picture"] < body["objects"])
     lines: list[RenderableType] = [
         plain(f"{body['source']} / {body['run']}{part}", "bold"),
-        plain(f"{body['objects']:,} objects in {volume}; frames: {frames or 'none'}"),
+        plain(f"{body['objects']:,} objects{pictured}, {volume}; frames: {frames or 'none'}"),
     ]
     if body["per_litre"] is not None:
         seawater = body.get("seawater_per_litre")
@@ -60,7 +61,7 @@ def counts_view(body: Json, most: int | None = None, truth: Mapping[str, float] 
 
     remarks = [f"No concentration: {body['reason']}"] if "reason" in body else []
     remarks += [body["misfit"]] if "misfit" in body and body["misfit"] not in body["notes"] else []
-    remarks += [f"{body['suspects']:,} counted crops may be of something stuck in the view"] * bool(body["suspects"])
+    remarks += [f"{body['suspects']:,} of the counted crops may show something stuck"] * bool(body["suspects"])
     remarks += [f"{count:,} not counted: {rule.replace('_', ' ')}" for rule, count in body["left_out"].items()]
     remarks += [f"{count:,} × {text}" for text, count in (body["problems"] | body.get("sensor_problems", {})).items()]
     return Group(*lines, *(plain(f"• {text}", "dim") for text in [*remarks, *body["notes"]][:most]))

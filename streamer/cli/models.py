@@ -94,9 +94,7 @@ def train(
         options.print_json({"model": str(out), "report": str(page), "images": len(data.crops), "held_out": scores})
     else:
         click.echo(f"Wrote {out} ({len(data.classes)} classes, {len(data.crops):,} images) and its report, {page}.")
-        click.echo(
-            f"On {scores['images']:,} held-out images: accuracy {scores['accuracy']:.3f}, macro-F1 {scores['macro_f1']:.3f}."
-        )
+        click.echo("On {images:,} held-out images: accuracy {accuracy:.3f}, macro-F1 {macro_f1:.3f}.".format(**scores))
 
 
 @click.command()

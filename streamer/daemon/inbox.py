@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 
 from streamer.wire import Message
 
-# Frames that have waited this long are shed.
-MOST_LAG_S = 1.2
+# No frame waits longer than this.
+MOST_LAG_S = 1.6
+# Thinning starts when a lane is this near to its limit of lag or of bytes.
+_THIN_FROM = 0.65
+# At the limit, each frame that is analysed stands for this share of the queue.
+_THIN_MOST = 0.1
 # A shed frame's header still waits its turn, so that the ledger sees frames in order.
 _HEADER_BYTES = 2048
 _MOST_HEADER_BYTES = 32 * 2**20
@@ -28,6 +32,7 @@ class _Lane:
     payload_bytes: int = 0
     header_bytes: int = 0
     served_s: float = 0.0
+    owed: float = 0.0  # the fraction of a frame that is still to be shed
 
 
 class Inbox:
@@ -68,23 +73,27 @@ class Inbox:
             return bool(len(self) or (self._ready.wait(max(seconds, 0)) and len(self)))
 
     def take(self, now: float) -> tuple[int, list[Arrival]]:
-        """The next feed, and its next message followed by any that are too old.
+        """The next feed, and its next message followed by the shed ones that it stands for.
 
-        What a frame stands for is thus settled before it is analysed. Were it settled by how long
-        the frame took, crowded frames would stand for more water and bias the estimate upwards.
+        Their number is settled before the frame is analysed, and changes smoothly with the backlog. Gaps
+        that followed each frame's own cost would favour crowded frames, and bias the estimate upwards.
         """
         with self._ready:
             feed, lane = min(
                 ((n, lane) for n, lane in enumerate(self._lanes) if lane.waiting), key=lambda p: p[1].served_s
             )
             self._served_s = lane.served_s
+            filled = lane.payload_bytes * len(self._lanes) / self.budget_bytes if len(lane.waiting) > 2 else 0
+            pressure = min(1, max(filled, (now - lane.waiting[0].time) / MOST_LAG_S))
+            lane.owed += len(lane.waiting) * _THIN_MOST * (max(0, pressure - _THIN_FROM) / (1 - _THIN_FROM)) ** 2
+            skip, lane.owed = divmod(lane.owed, 1)
             taken: list[Arrival] = []
-            chosen = False
-            while lane.waiting and (not chosen or now - lane.waiting[0].time > MOST_LAG_S):
+            while lane.waiting and (
+                len(taken) <= skip or lane.waiting[0].shed or now - lane.waiting[0].time > MOST_LAG_S
+            ):
                 arrival = lane.waiting.popleft()
-                if chosen:
+                if taken:
                     _shed(lane, arrival)
-                chosen = chosen or not arrival.shed
                 lane.payload_bytes -= arrival.payload_bytes
                 lane.header_bytes -= arrival.header_bytes
                 taken.append(arrival)

@@ -7,13 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import cv2
 import msgspec
-import numpy as np
 import zmq
 
 from streamer import wire
@@ -26,7 +24,6 @@ from streamer.errors import InputError
 from streamer.overrides import Overrides
 from streamer.pipeline import offline
 from streamer.pipeline.books import describe_exposure
-from streamer.sources.drawings import KINDS
 from streamer.sources.sensors import SensorLog
 from streamer.sources.simulator import Simulator
 from streamer.sources.video import raw_fields
@@ -166,11 +163,8 @@ def _sensor(settings: Settings, kind: str, address: str) -> _Results:
 
 def _speed(found: Setup) -> _Results:
     """One-megapixel frames with ten organisms each, through the pipeline and onto a disk."""
-    simulator, kinds = Simulator(0), cycle(KINDS)
-    pool = []
-    for _ in range(16):
-        quarters = [simulator.exposure(list(islice(kinds, count)))[0] for count in (3, 2, 2, 3)]
-        pool.append(raw_fields(cv2.vconcat([np.hstack(quarters[:2]), np.hstack(quarters[2:])])))
+    simulator = Simulator(0)
+    pool = [raw_fields(simulator.crowd(10)[0]) for _ in range(16)]
     count, simulator.shared = 240, {}
     frames = (
         simulator.message("frame", seq, time=seq / 30, **fields) for seq, fields in zip(range(count), cycle(pool))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
 from streamer.features.graph import Graph
 from streamer.records import Floats, Integers
@@ -43,10 +42,9 @@ def padded_bags(bags: Sequence[Floats], size: int, width: int) -> Bags:
 class Embedding:
     """Each coordinate is the larger of the two directed averages (Lisin 2006, equations 5.2 and 5.3)."""
 
-    def __init__(self, prototypes: Bags) -> None:
-        self.size, cells, _ = prototypes.descriptors.shape
-        self._columns = self.size * cells
-        self._graph = Graph(_graph(prototypes), "the prototypes")
+    def __init__(self, graph: bytes, name: str = "The embedding") -> None:
+        self._graph = Graph(graph, name)
+        self.size: int = self._graph.output_shape[1]
 
     def __call__(self, bags: Bags) -> Floats:
         """Distances as float32 (bags, K)."""
@@ -55,13 +53,16 @@ class Embedding:
         extended = np.ones((*x.shape[:2], x.shape[2] + 2), np.float32)
         extended[:, :, :-2] = x
         extended[:, :, -1] = np.square(x).sum(axis=2)
-        step = max(2, _PAIRS // (x.shape[1] * self._columns))
+        step = max(2, _PAIRS // (x.shape[1] ** 2 * self.size))
         weights = bags.weights[:, :, None]
         parts = [self._graph.run(extended[i : i + step], weights[i : i + step])[0] for i in range(0, len(x), step)]
         return np.concatenate(parts) if parts else np.empty((0, self.size), np.float32)
 
 
-def _graph(prototypes: Bags) -> bytes:
+def embedding_graph(prototypes: Bags) -> bytes:
+    """Only training builds graphs, so only it pays for this import."""
+    from onnx import TensorProto, helper, numpy_helper
+
     count, cells, width = prototypes.descriptors.shape
     # Prototypes run along the last axis, so both minima are taken over whole vectors.
     points = prototypes.descriptors.transpose(2, 1, 0).reshape(width, -1)

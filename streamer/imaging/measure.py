@@ -10,7 +10,6 @@ import numpy as np
 from streamer.records import Image
 
 _REACH = np.ones((7, 7), np.uint8)
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
 # A detached piece below this share of the largest is a speck that drifted into the crop.
 _SPECK_SHARE = 0.2
 
@@ -69,7 +68,8 @@ def measure(crop: Image) -> Shape:
 
 def focus(crop: Image, shape: Shape) -> float:
     """The steepest step across three pixels as a share of the contrast: 1 is sharp, 0.2 is a blur."""
-    steepest = cv2.minMaxLoc(cv2.morphologyEx(crop, cv2.MORPH_GRADIENT, _NEIGHBOURS))[1]
+    pairs = (crop[2:], crop[:-2]), (crop[:, 2:], crop[:, :-2])
+    steepest = max([cv2.norm(a, b, cv2.NORM_INF) if a.size else 0.0 for a, b in pairs])
     return min(1.0, steepest / abs(shape.contrast)) if shape.contrast else 0.0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from streamer.errors import InputError
 from streamer.features.descriptors import Descriptor, Learned, Sift
 from streamer.features.graph import Graph
-from streamer.features.hausdorff import Bags, Embedding
+from streamer.features.hausdorff import Embedding
 from streamer.features.own_network import OwnNetwork
 from streamer.imaging.measure import Shape, measure
 from streamer.model import file
@@ -82,9 +82,9 @@ class Model:
     def _open(self, source: ModelFile) -> None:
         self._descriptor = descriptor_of(source)
         if self.card.descriptors != "whole":
-            first = slice(self.head.prototypes)
-            self._embedding = Embedding(Bags(source.array("prototypes"), source.array("prototype_weights")).take(first))
-            self._classifier = Graph(source[file.head_name(self.head.prototypes)], f"The head in {source.name}")
+            size = self.head.prototypes
+            self._embedding = Embedding(source[file.embedding_name(size)], f"The embedding in {source.name}")
+            self._classifier = Graph(source[file.head_name(size)], f"The head in {source.name}")
             self._screen = Screen(*map(source.array, Screen._fields))
         blank = np.zeros((8, 8), np.uint8)
         classes = len(self.card.classes)

@@ -116,5 +116,9 @@ def pack(card: Card, members: dict[str, bytes], arrays: dict[str, Floats]) -> by
     return packed.getvalue()
 
 
+def embedding_name(prototypes: int) -> str:
+    return f"embedding-{prototypes}.onnx"
+
+
 def head_name(prototypes: int) -> str:
     return f"head-{prototypes}.onnx"

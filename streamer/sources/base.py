@@ -53,7 +53,7 @@ class Source(ABC):
             "boot": self.boot,
             "seq": seq,
         }
-        values = identity | {"first": self.first, "recording": not self.live} | self.shared | fields
+        values: dict[str, Any] = identity | {"first": self.first, "recording": not self.live} | self.shared | fields
         return Message(kind, Header(**values), parts, fault)
 
     def clock_note(self) -> tuple[str, ...]:

@@ -66,13 +66,19 @@ class Simulator(Source):
             seq += 1
         yield self.message("end", seq)
 
+    def crowd(self, organisms: int) -> tuple[Image, int]:
+        """Four exposures as one 1280×960 frame, and how many organisms found room in it."""
+        quarters = [self.exposure(self._rng.choice(list(KINDS), (organisms + n) // 4).tolist()) for n in range(4)]
+        pictures = [picture for picture, _ in quarters]
+        return np.block([pictures[:2], pictures[2:]]), sum(len(placed) for _, placed in quarters)
+
     def exposure(self, kinds: list[str]) -> tuple[Image, list[tuple[str, Box]]]:
         """One flash at full height, and the organisms that found room in it, clear of each other and the edges."""
         image, placed = self._ground.copy(), list[tuple[str, Box]]()
         for kind in kinds:
             light = drawing(kind, self._rng)
             height, width = light.shape
-            for _ in range(30):
+            for _ in range(200):
                 x, y = int(self._rng.integers(4, WIDTH - width - 4)), int(self._rng.integers(4, HEIGHT - height - 4))
                 apart = (
                     not (-width - _GAP < x - b.x < b.width + _GAP and -height - _GAP < y - b.y < b.height + _GAP)

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from streamer import __version__
 from streamer.errors import InputError
 from streamer.features.descriptors import Descriptor, Features, Learned, Sift
-from streamer.features.hausdorff import Bags, Embedding
+from streamer.features.hausdorff import Bags, Embedding, embedding_graph
 from streamer.features.own_network import OwnNetwork
 from streamer.imaging.decode import encode
 from streamer.imaging.measure import Shape, measure
@@ -112,6 +112,7 @@ def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
         c, fitted, scores, factor = table.cross_validate(size, folds, final, _C if c is None else (c,))
         pipeline = fitted if unseen is not None else table.fit(size, final, c)
         head.sharpen(pipeline, factor)
+        members[file.embedding_name(size)] = embedding_graph(originals.bags.take(chosen[:size]))
         members[file.head_name(size)] = head.export(pipeline, table.features(size, held[:2000]))
         heads.append(table.judge(size, folds, screens, softmax(factor * scores, axis=1)))
         guesses.append(scores.argmax(axis=1))
@@ -131,8 +132,7 @@ def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
     members |= {name: part for name, part in ((file.NETWORK, recipe.network), (file.WEIGHTS, recipe.weights)) if part}
     if recipe.pictures:
         members |= {f"prototypes/{number}.png": encode(data.crops[row]) for number, row in enumerate(chosen)}
-    bags = originals.bags.take(chosen)
-    arrays |= {"prototypes": bags.descriptors, "prototype_weights": bags.weights, **screen._asdict()}
+    arrays |= screen._asdict()
     return Trained(file.pack(card, members, arrays), data.labels[held], guesses[0])
 
 
@@ -149,7 +149,7 @@ class _Table:
         images: Integers,
         variants: float,
     ) -> None:
-        rng, rows, embed = random.Random(0), np.flatnonzero(fitted), Embedding(chosen)
+        rng, rows, embed = random.Random(0), np.flatnonzero(fitted), Embedding(embedding_graph(chosen))
         counts = np.bincount(data.labels)
         copies = np.clip(_ROWS_PER_CLASS / counts - 1, 0.25, variants)[data.labels[rows]]
         varied = np.repeat(rows, (copies + np.random.default_rng(0).random(len(rows))).astype(int))

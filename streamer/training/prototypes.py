@@ -5,7 +5,7 @@ from itertools import islice, zip_longest
 
 import numpy as np
 
-from streamer.features.hausdorff import Bags, Embedding
+from streamer.features.hausdorff import Bags, Embedding, embedding_graph
 from streamer.records import Integers
 
 _CANDIDATES = 200
@@ -22,7 +22,7 @@ def _by_coverage(bags: Bags, rows: Integers) -> Iterator[int]:
     """The most typical crop first, then each time the one that brings the class nearest to its prototypes."""
     if not len(rows):
         return
-    distances = Embedding(bags.take(rows))(bags.take(rows))
+    distances = Embedding(embedding_graph(bags.take(rows)))(bags.take(rows))
     nearest, used = np.full(len(rows), distances.max()), np.zeros(len(rows), bool)
     for _ in rows:
         best = np.where(used, np.inf, np.minimum(distances, nearest[:, None]).sum(axis=0)).argmin()

@@ -1,0 +1,142 @@
+"""A real daemon in its own process, with a feed into it and a subscriber on it. The tools and the tests share it."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import zmq
+
+from streamer.daemon.sockets import free_address
+
+STREAMER = [sys.executable, "-m", "streamer"]
+Json = dict[str, Any]
+
+
+def frame(image: np.ndarray, seq: int, **fields: Any) -> list[Any]:
+    header = {"width": image.shape[1], "height": image.shape[0], "dtype": image.dtype.name} | fields
+    return message("frame", seq, image.tobytes(), **header)
+
+
+def message(kind: str, seq: int, *parts: bytes, **fields: Any) -> list[Any]:
+    header = {"v": 1, "source": "cam", "run": "tow", "seq": seq, "time": 1.7e9 + seq / 10} | fields
+    return [kind.encode(), json.dumps(header).encode(), *parts]
+
+
+class Camera:
+    """The instrument's side of a feed. It waits for room rather than drop, so that counts can be exact."""
+
+    def __init__(self, context: zmq.Context, address: str) -> None:
+        self.address, self.socket = address, context.socket(zmq.XPUB)
+        self.socket.linger, self.socket.sndhwm, self.socket.sndtimeo = 0, 100, 30_000
+        self.socket.setsockopt(zmq.XPUB_NODROP, 1)
+        self.socket.setsockopt(zmq.XPUB_VERBOSE, 1)
+        self.socket.bind(address)
+
+    def await_subscriber(self, seconds: float = 60) -> None:
+        while self.socket.poll(int(1000 * seconds)):
+            if self.socket.recv()[:1] == b"\x01":
+                return
+        raise TimeoutError("nobody subscribed to the feed")
+
+    def send(self, parts: list[Any]) -> None:
+        self.socket.send_multipart(parts, copy=False)
+
+
+class Rig:
+    def __init__(self, folder: Path, context: zmq.Context, feeds: int) -> None:
+        self.folder, self.data, self.context = folder, folder / "data", context
+        self.feeds = [free_address() for _ in range(feeds)]
+        self.publish, self.http = free_address(), free_address().removeprefix("tcp://")
+        self.seen: list[tuple[str, Json]] = []
+        self.process: subprocess.Popen[bytes] | None = None
+        self.subscriber = context.socket(zmq.SUB)
+        self.subscriber.rcvhwm, self.subscriber.reconnect_ivl = 0, 20
+        for topic in ("counts", "window", "alert", "status"):
+            self.subscriber.subscribe(topic)
+        self.subscriber.connect(self.publish)
+
+    def camera(self, number: int = 0) -> Camera:
+        """A feed that the daemon has subscribed to."""
+        camera = Camera(self.context, self.feeds[number])
+        camera.await_subscriber()
+        return camera
+
+    def start(self, *arguments: object, wait: bool = True, **popen: Any) -> None:
+        feeds = [word for address in self.feeds for word in ("--feed", address)]
+        places = ["--publish", self.publish, "--http", self.http, "--data", self.data]
+        with (self.folder / "daemon.log").open("ab") as log:
+            self.process = subprocess.Popen(
+                [*STREAMER, "run", *map(str, [*feeds, *places, *arguments])], stderr=log, **popen
+            )
+        if wait:
+            started = time.time()
+            self.until("status", lambda body: body["time"] > started)
+
+    def stop(self, how: int = signal.SIGTERM) -> int:
+        assert self.process
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def receive(self, seconds: float = 0) -> Iterator[tuple[str, Json]]:
+        """Everything that has been published, waiting this long for the first."""
+        while self.subscriber.poll(int(1000 * seconds)):
+            topic, body = self.subscriber.recv_multipart()
+            self.seen.append((topic.decode(), json.loads(body)))
+            seconds = 0
+            yield self.seen[-1]
+
+    def until(self, topic: str, test: Callable[[Json], Any] = lambda body: True, seconds: float = 60) -> Json:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            for name, body in self.receive(0.2):
+                if name == topic and test(body):
+                    return body
+            if self.process and self.process.poll() is not None and not self.subscriber.poll(200):
+                break
+        raise TimeoutError(f"no such {topic} message; the last were {self.seen[-2:]}\n{self.log()}")
+
+    def final(self, run: str | None = None, seconds: float = 60) -> Json:
+        return self.until("counts", lambda body: body["final"] and run in (None, body["run"]), seconds)
+
+    def alert(self, kind: str, state: str = "raised") -> Json:
+        return self.until("alert", lambda body: (body["kind"], body["state"]) == (kind, state))
+
+    def topic(self, name: str) -> list[Json]:
+        return [body for topic, body in self.seen if topic == name]
+
+    def log(self) -> str:
+        return (self.folder / "daemon.log").read_text()
+
+    def processes(self) -> list[psutil.Process]:
+        assert self.process
+        main = psutil.Process(self.process.pid)
+        return [main, *main.children(recursive=True)]
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
+
+    def memory_mb(self) -> float:
+        return sum(process.memory_info().rss for process in self.processes()) / 1e6
+
+
+@contextmanager
+def rig(folder: Path, feeds: int = 1) -> Iterator[Rig]:
+    folder.mkdir(parents=True, exist_ok=True)
+    context = zmq.Context()
+    made = Rig(folder, context, feeds)
+    try:
+        yield made
+    finally:
+        if made.process:
+            with suppress(ProcessLookupError):
+                made.process.kill()
+            made.process.wait()
+        context.destroy(0)

@@ -33,8 +33,8 @@ def message(kind: str, seq: int, *parts: bytes, **fields: Any) -> list[Any]:
 class Camera:
     """The instrument's side of a feed. It waits for room rather than drop, so that counts can be exact."""
 
-    def __init__(self, context: zmq.Context, address: str) -> None:
-        self.address, self.socket = address, context.socket(zmq.XPUB)
+    def __init__(self, bench: "Rig", address: str) -> None:
+        self.address, self.socket = address, bench.socket(zmq.XPUB)
         self.socket.linger, self.socket.sndhwm, self.socket.sndtimeo = 0, 100, 30_000
         self.socket.setsockopt(zmq.XPUB_NODROP, 1)
         self.socket.setsockopt(zmq.XPUB_VERBOSE, 1)
@@ -52,20 +52,26 @@ class Camera:
 
 class Rig:
     def __init__(self, folder: Path, context: zmq.Context, feeds: int) -> None:
-        self.folder, self.data, self.context = folder, folder / "data", context
+        self.folder, self.data, self._context = folder, folder / "data", context
+        self._sockets: list[zmq.Socket] = []
         self.feeds = [free_address() for _ in range(feeds)]
         self.publish, self.http = free_address(), free_address().removeprefix("tcp://")
         self.seen: list[tuple[str, Json]] = []
         self.process: subprocess.Popen[bytes] | None = None
-        self.subscriber = context.socket(zmq.SUB)
+        self.subscriber = self.socket(zmq.SUB)
         self.subscriber.rcvhwm, self.subscriber.reconnect_ivl = 0, 20
         for topic in ("counts", "window", "alert", "status"):
             self.subscriber.subscribe(topic)
         self.subscriber.connect(self.publish)
 
+    def socket(self, kind: int) -> zmq.Socket:
+        """A socket that lives until the rig is closed."""
+        self._sockets.append(self._context.socket(kind))
+        return self._sockets[-1]
+
     def camera(self, number: int = 0) -> Camera:
         """A feed that the daemon has subscribed to."""
-        camera = Camera(self.context, self.feeds[number])
+        camera = Camera(self, self.feeds[number])
         camera.await_subscriber()
         return camera
 

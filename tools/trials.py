@@ -40,7 +40,7 @@ def kills(folder: Path, times: int = 200) -> Json:
     pictures = [water(n, drifting(n, 3)) for n in range(52)]
     seq = survivors = broken = 0
     with rig(folder) as bench:
-        camera = Camera(bench.context, bench.feeds[0])
+        camera = Camera(bench, bench.feeds[0])
 
         def send(number: int) -> None:
             camera.send(frame(pictures[number % len(pictures)], number, boot="b", first=0, volume_ml=1))
@@ -175,7 +175,7 @@ def endurance(folder: Path, frames: int = 2_000_000) -> Json:
     tenths, step = [], 1000
     with rig(folder) as bench, socket.socket() as browser:
         bench.start()
-        stalled = bench.context.socket(zmq.SUB)
+        stalled = bench.socket(zmq.SUB)
         stalled.rcvhwm = 1
         stalled.subscribe("")
         stalled.connect(bench.publish)
@@ -240,7 +240,7 @@ class Relay:
 def stalled_relay(folder: Path) -> Json:
     """A connection that goes dead without closing."""
     with rig(folder) as bench:
-        camera = Camera(bench.context, free_address())
+        camera = Camera(bench, free_address())
         with closing(Relay(bench.feeds[0], camera.address)) as relay:
             bench.start()
             camera.await_subscriber()

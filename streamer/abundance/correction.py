@@ -21,7 +21,7 @@ class Correction:
     def __init__(self, confusion: Sequence[Sequence[float]]) -> None:
         counts = np.array(confusion, float)
         classes, images = len(counts), counts.sum(axis=1)
-        unknown = counts[:, -1].sum() / max(images.sum(), 1)
+        unknown = counts[:, -1].sum() / (images.sum() + PRIOR_IMAGES)
         prior = np.hstack([(1 - unknown) * np.eye(classes), np.full((classes, 1), unknown)])
         rates = (counts + PRIOR_IMAGES * prior) / (images + PRIOR_IMAGES)[:, None]
         # Organisms that the model has never met are a true class too, and stay unknown.
@@ -41,4 +41,4 @@ class Correction:
         errors = (true + true**2 * self._doubt) @ np.maximum(lands * (1 - lands), 0) / np.maximum(recall, 0.2) ** 2
         variance = estimate + errors
         low, high = count_interval(np.where(estimate < 1e-6, 0, estimate), variance, 1 / np.maximum(recall, 0.2))
-        return estimate, np.stack([np.minimum(low, estimate), high], axis=1)
+        return estimate, np.stack([np.minimum(low, estimate), np.maximum(high, estimate)], axis=1)

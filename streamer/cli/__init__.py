@@ -16,12 +16,10 @@ log = logging.getLogger(__name__)
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="streamer")
-@click.pass_context
-def cli(context: click.Context) -> None:
+def cli() -> None:
     """Live plankton abundance from a VPR, FlowCam or IFCB. Start with `streamer demo`."""
-    if context.invoked_subcommand != "train":
-        # A BLAS thread for every core would spin beside the pipeline's one.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A BLAS thread for every core would spin beside the pipeline, and slows training whenever a core is busy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logs.start()
 
 

@@ -35,7 +35,7 @@ class FocusSheet:
         sheet = np.full((len(self._counts) * (_CELL + 4), _LABEL + _COLUMNS * (_CELL + 4)), 255, np.uint8)
         for row, step in enumerate(sorted(self._counts, reverse=True)):
             top = row * (_CELL + 4)
-            for line, text in enumerate((f"focus {step / _STEPS:.2f}", f"{self._counts[step]} objects")):
+            for line, text in enumerate((f"focus {step / _STEPS:.2f}", f"objects: {self._counts[step]}")):
                 cv2.putText(sheet, text, (8, top + 40 + 24 * line), cv2.FONT_HERSHEY_SIMPLEX, 0.55, 0, 1, cv2.LINE_AA)
             for column, crop in enumerate(self._examples[step]):
                 # Shrinking would make a blur look sharp, so a large crop shows only its middle.

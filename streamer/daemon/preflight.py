@@ -164,6 +164,7 @@ def _sensor(settings: Settings, kind: str, address: str) -> _Results:
 def _speed(found: Setup) -> _Results:
     """One-megapixel frames with ten organisms each, through the pipeline and onto a disk."""
     simulator = Simulator(0)
+    simulator.run = "speed test"
     pool = [raw_fields(simulator.crowd(10)[0]) for _ in range(16)]
     count, simulator.shared = 240, {}
     frames = (

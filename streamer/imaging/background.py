@@ -56,7 +56,8 @@ class Background:
             sigma = noise(exposure)
             if sigma >= _SNOW_SIGMA or (sigma == 0 and self.sigma >= 1 and _is_flat(seen)):
                 return "blank", exposure
-            if spread > 2 * self.sigma * max(gain, 1) + 4 or not 0.5 <= gain <= 2 or abs(offset) > 64:
+            lit_up = self._level < _LIT < shift
+            if spread > 2 * self.sigma * max(gain, 1) + 4 or not 0.45 <= gain <= 2.2 or lit_up:
                 return "changed", exposure
         if (gain, offset) != (1.0, 0.0):
             exposure = cv2.addWeighted(exposure, 1 / gain, exposure, 0, -offset / gain)

@@ -56,7 +56,9 @@ def bits_used(image: Image) -> int:
     """The smallest usual sensor depth that holds every pixel."""
     if image.dtype == np.uint8:
         return 8
-    needed = int(cv2.minMaxLoc(image)[1]).bit_length()
+    needed = int(image.max()).bit_length()
+    if needed > 10 and not (image[::8] & 63).any():
+        return 16  # ten bits at the top of the word, as the digital VPR writes them
     return max(8, needed + needed % 2)
 
 
@@ -70,5 +72,5 @@ def eight_bit(image: Image, bits: int) -> Image:
 
 def crop_pixels(data: Buffer, bits: int | None = None) -> Image:
     """A crop's file as the classifier sees it."""
-    image = grey(decode(data))
-    return eight_bit(image, bits or bits_used(image))
+    image = decode(data)
+    return eight_bit(grey(image), bits or bits_used(image))

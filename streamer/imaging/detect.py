@@ -6,7 +6,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from streamer.errors import InputError
 from streamer.records import Box, Image
+from streamer.wire import MAX_CROPS
 
 TILE = 4
 LEAST_PIXELS = 16
@@ -57,6 +59,10 @@ class Detector:
         # Growing by a tile joins the pieces of one organism.
         tiles = cv2.dilate(tiles, _GROW)
         outlines = cv2.findContours(tiles, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        # Every object is cut out and classified, so a picture made of specks or nested curves must be refused.
+        tile_area = sum([width * height for _, _, width, height in map(cv2.boundingRect, outlines)])
+        if len(outlines) > MAX_CROPS or tile_area > 3 * tiles.size:
+            raise InputError("more than 10,000 objects, or boxes of over three times the picture, in one exposure")
         blobs = (self._examine(exposure, ground, threshold, tiles, outline) for outline in reversed(outlines))
         return _without_fragments([blob for blob in blobs if blob], tiles.shape)
 

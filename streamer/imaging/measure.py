@@ -67,10 +67,14 @@ def measure(crop: Image) -> Shape:
 
 
 def focus(crop: Image, shape: Shape) -> float:
-    """The steepest step across three pixels as a share of the contrast: 1 is sharp, 0.2 is a blur."""
-    pairs = (crop[2:], crop[:-2]), (crop[:, 2:], crop[:, :-2])
-    steepest = max([cv2.norm(a, b, cv2.NORM_INF) if a.size else 0.0 for a, b in pairs])
-    return min(1.0, steepest / abs(shape.contrast)) if shape.contrast else 0.0
+    """The typical step across three pixels of an edge, as a share of the contrast: 0.8 is sharp, 0.15 a blur."""
+    if min(crop.shape) < 3 or not shape.contrast:
+        return 0.0
+    steps = cv2.max(cv2.absdiff(crop[2:, 1:-1], crop[:-2, 1:-1]), cv2.absdiff(crop[1:-1, 2:], crop[1:-1, :-2]))
+    cv2.threshold(steps, max(8.0, 0.08 * abs(shape.contrast)), 0, cv2.THRESH_TOZERO, steps)
+    # Weighting each step by its own height favours edges over noise, and one hot pixel cannot decide it.
+    total = cv2.norm(steps, cv2.NORM_L1)
+    return min(1.0, cv2.norm(steps, cv2.NORM_L2SQR) / total / abs(shape.contrast)) if total else 0.0
 
 
 def _outlines(mask: Image) -> Sequence[Any]:

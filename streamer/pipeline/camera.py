@@ -115,7 +115,11 @@ class Camera:
         for field, (parity, (fit, image)) in enumerate(matched.items()):
             if fit == "fits":
                 usable += 1
-                self._search(job, field, image, self._backgrounds[parity])
+                try:
+                    self._search(job, field, image, self._backgrounds[parity])
+                except InputError as error:
+                    job.reject(str(error))
+                    return job
         if not usable:
             return _unusable(job, "the picture shows no water: a missed flash or no signal")
         if usable < len(matched):

@@ -253,4 +253,5 @@ class Engine:
         if run.jobs:
             self._settle(run)
         if not run.books.state.closed:
+            self._note_conditions(key, run)
             run.books.close(why, self.output)

@@ -1,0 +1,53 @@
+import cv2
+import numpy as np
+import pytest
+from helpers import shape_crop
+from hypothesis import given
+from hypothesis.extra.numpy import array_shapes, arrays
+from scipy.spatial.distance import cdist
+
+from streamer.features.canvas import draw_all
+from streamer.features.descriptors import Learned, Sift
+from streamer.features.hausdorff import Embedding, embedding_graph, padded_bags
+from streamer.imaging.measure import focus, measure
+from streamer.model import file
+
+DESCRIPTORS = [Learned(file.read("flowcam")[file.NETWORK], "network"), Sift(np.eye(128, 16))]
+
+
+def test_the_embedding_equals_a_plain_hausdorff_average():
+    rng = np.random.default_rng(0)
+    bags, prototypes = ([rng.normal(size=(n, 5)) for n in sizes] for sizes in ((1, 4, 7, 0), (3, 7, 1)))
+    found = Embedding(embedding_graph(padded_bags(prototypes, 7, 5)))(padded_bags(bags, 7, 5))
+    bags[-1] = np.zeros((1, 5))
+    plain = [[max(cdist(a, b).min(1).mean(), cdist(a, b).min(0).mean()) for b in prototypes] for a in bags]
+    assert found == pytest.approx(np.array(plain), abs=1e-4)
+
+
+@given(arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=40)))
+def test_any_crop_gives_finite_numbers(crop):
+    shape = measure(crop)
+    assert 0 <= focus(crop, shape) <= 1
+    for descriptor in DESCRIPTORS:
+        bags, vectors = descriptor([crop], [shape])
+        assert np.isfinite(bags.descriptors).all()
+        assert np.isfinite(vectors).all()
+        assert bags.weights.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda crop: 255 - crop,
+        lambda crop: np.ascontiguousarray(np.rot90(crop)),
+        lambda crop: cv2.flip(crop, 0),
+        lambda crop: cv2.convertScaleAbs(crop, alpha=0.7),
+        lambda crop: cv2.copyMakeBorder(crop, 30, 0, 5, 50, cv2.BORDER_CONSTANT, value=190),
+    ],
+    ids=["polarity", "rotation", "mirror", "brightness", "margin"],
+)
+def test_the_canvas_is_indifferent_to(change):
+    crop = cv2.circle(shape_crop("rod", np.random.default_rng(3)), (60, 38), 11, 90, cv2.FILLED)
+    crops = [crop, change(crop)]
+    ours, theirs = draw_all(crops, list(map(measure, crops)))
+    assert cv2.absdiff(ours, theirs).mean() < 2

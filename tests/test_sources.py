@@ -169,6 +169,18 @@ def test_ifcb_bins(tmp_path):
     assert np.array_equal(crop_pixels(played.pictures[2]), particle(5))
 
 
+def test_a_cut_adc_file_gives_no_concentration(tmp_path):
+    edit(next(ifcb_bin(tmp_path).glob("*.adc")), lambda text: "My bin\n" + "\n".join(text.split("\n")[:3]))
+    counts = read(tmp_path).counts
+    assert (counts["objects"], counts["per_litre"]) == (2, None)
+    assert "the list is cut short" in counts["reason"]
+
+
+def test_a_collage_is_never_taken_for_a_crop(tmp_path):
+    counts = read(flowcam_run(tmp_path / "run", without=("collage_file",))).counts
+    assert (counts["objects"], counts["with_picture"]) == (6, 0)
+
+
 def test_a_cut_roi_file_keeps_the_count(tmp_path):
     os.truncate(next(ifcb_bin(tmp_path).glob("*.roi")), 3000)
     counts = read(tmp_path).counts

@@ -20,6 +20,7 @@ def cli() -> None:
     """Live plankton abundance from a VPR, FlowCam or IFCB. Start with `streamer demo`."""
     # A BLAS thread for every core would spin beside the pipeline, and slows training whenever a core is busy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logs.start()
 
 

@@ -50,6 +50,9 @@ class IfcbBin(Source):
         triggers = [list(group) for _, group in groupby(rows[self._rows_sent :], lambda row: row.trigger)]
         start, notes = self._start()
         volume, why, volume_notes = self._volume(header, rows) if complete else (None, "the bin has not ended", ())
+        listed = max((row.start + row.width * row.height for row in rows), default=0)
+        if complete and volume and files[".roi"].stat().st_size > 1.01 * listed:
+            volume, why = None, "the .roi file holds more pictures than the .adc file lists, so the list is cut short"
         self.boot = self.boot or (fingerprint(rows[:1]) if rows or complete else None)
         self.shared |= {"notes": notes + volume_notes, "no_volume": why, "triggered": True}
         if complete and not self._seq:
@@ -75,9 +78,11 @@ class IfcbBin(Source):
 
     def _rows(self, growing: bool) -> list[_Row]:
         lines = whole_lines(self._adc, growing)
-        separator = next((mark for mark in ";\t|" if any(mark in line for line in lines[:5])), ",")
+        separator = next((mark for mark in ";\t|" if any(line.count(mark) > 9 for line in lines[:20])), ",")
         rows = []
         for line, cells in tables.rows(lines, separator, self._adc):
+            if not rows and not cells[0][:1].isdecimal():
+                continue  # a title or headings
             place = 9 if self._is_first_format(len(cells)) else 13
             try:
                 box = [int(tables.number(cells[i], whole=True)) for i in range(place, place + 5)]

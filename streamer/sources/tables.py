@@ -47,6 +47,11 @@ def columns(headings: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> di
     return {key: places[0] for key, places in found.items() if places}
 
 
+def is_blank(cell: str) -> bool:
+    """Whether a cell is one of the ways in which programs write "no value"."""
+    return cell.lower().lstrip("-") in ("", "nan", "na", "n/a", "inf") or cell.startswith("#") or ".#" in cell
+
+
 def number(text: str, whole: bool = False) -> float:
     """A number with a decimal point or comma. In a `whole` one, a mark before three digits groups thousands."""
     text = re.sub(r"[\s'’]", "", text)  # noqa: RUF001

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -140,10 +141,12 @@ def _cells(text: str) -> list[str]:
 def _values(cells: list[str], usual: int, path: Path) -> _Line:
     if len(cells) != usual or len(cells) < len(_SENSORS):
         return _Line(None, f"{path.name}: a CTD line has a missing or extra column, so its frame has no depth")
-    try:
-        return _Line({name: tables.number(cell) for name, cell in zip(_SENSORS, cells, strict=False)}, None)
-    except ValueError:
-        return _Line(None, f"{path.name}: a CTD value is not a number, so its frame has no depth")
+    values = {}
+    for name, cell in zip(_SENSORS, cells, strict=False):
+        with suppress(ValueError):
+            values[name] = tables.number(cell)
+    bad = [name for name in _SENSORS if name not in values]
+    return _Line(values, f"{path.name}: a line's {bad[0]} is not a number" if bad else None)
 
 
 def _unwrap(ms_of_day: int, near: int) -> int:

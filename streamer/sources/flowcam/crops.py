@@ -30,6 +30,7 @@ class Crops:
             prefix = match[1].lower() if match else "cal_image"
             if match and prefix != "cal_image" and (alone or prefix in (stem.lower(), "rawfile")):
                 self._by_number.setdefault(int(match[2]), path)
+        self._in_frames = any(name.startswith("rawfile") for name in self._by_name)
         # Single pictures are numbered from 0, particles from 1.
         self._id_offset = 1 if 0 in self._by_number and 0 not in ids else 0
         self._page: tuple[Path | None, Image | None] = None, None
@@ -57,10 +58,10 @@ class Crops:
         width, height = particle.width, particle.height
         in_frame = path.name.lower().startswith("rawfile")
         left, top = (particle.x, particle.y) if in_frame else (particle.left, particle.top)
-        if not width or not height or left is None or top is None or page.shape[:2] == (height, width):
-            if (particle.file is None and not in_frame) or page.shape[:2] == (height, width):
-                return encode(page)
-            raise InputError("the list does not say where in the collage a particle lies")
+        if page.shape[:2] == (height, width) or (width is None and left is None and particle.file is None):
+            return encode(page)
+        if not width or not height or left is None or top is None or (particle.file is None and not in_frame):
+            raise InputError("the list does not say in which collage, and where, a particle lies")
         crop = page[top : top + height, left : left + width]
         # A collage starts black, and is filled as particles come.
         if not crop.size or (not in_frame and crop.shape[:2] != (height, width)) or not crop.any():
@@ -69,8 +70,7 @@ class Crops:
 
     def _path(self, particle: Particle) -> Path:
         if particle.file is None:
-            in_frames = any(name.startswith("rawfile") for name in list(self._by_name)[-1:]) and particle.frame
-            path = self._by_number.get(particle.frame or 0 if in_frames else particle.id - self._id_offset)
+            path = self._by_number.get((particle.frame or 0) if self._in_frames else particle.id - self._id_offset)
         elif (path := self._by_name.get(particle.file.lower())) is None and (
             match := _NUMBERED.match(Path(particle.file).stem)
         ):

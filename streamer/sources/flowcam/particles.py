@@ -114,7 +114,7 @@ def _particle(
 ) -> Particle:
     if len(cells) <= max(places.values(), default=0) or any(cells[width:]):
         raise InputError(f"{path}, line {line}: {len(cells)} columns, where {width} are named. Copy the file again.")
-    text = {key: cells[place] for key, place in places.items() if cells[place]}
+    text = {key: cells[place] for key, place in places.items() if not tables.is_blank(cells[place])}
 
     def real(key: str, whole: bool = False) -> float | None:
         try:

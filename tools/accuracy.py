@@ -114,9 +114,8 @@ class Study:
                     if p.x <= x <= p.x + p.width and p.y <= y <= p.y + p.height:
                         best[exposure, p] = o["label"] == p.label
             placed = sum(len(organisms) for _, organisms in made)
-            print(
-                f"{name}: found {len(best) / placed:.4f}, count/placed {len(objects) / placed:.4f}, accuracy {np.mean([*best.values()]):.4f}"
-            )
+            figures = len(best) / placed, len(objects) / placed, np.mean([*best.values()])
+            print("{}: found {:.4f}, count/placed {:.4f}, accuracy {:.4f}".format(name, *figures))
 
     def abundance(self) -> None:
         samples, errors, pairs = self.lifewatch / "samples.zip", [], []
@@ -137,9 +136,8 @@ class Study:
         print(
             f"mean absolute error of shares: raw {raw:.5f}, corrected {corrected:.5f}, {1 - corrected / raw:.1%} lower"
         )
-        print(
-            f"{len(pairs)} intervals: {np.mean((low <= count) & (count <= high)):.1%} hold, median width {np.median((high - low) / count):.2f} × the count"
-        )
+        holds, width = np.mean((low <= count) & (count <= high)), np.median((high - low) / count)
+        print(f"{len(pairs)} intervals: {holds:.1%} hold, median width {width:.2f} × the count")
 
     def novelty(self) -> None:
         classes = json.loads(streamer("describe", "flowcam"))["classes"]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import digamma
 
 from streamer.abundance.intervals import count_interval
 from streamer.records import Floats
@@ -10,7 +11,9 @@ from streamer.records import Floats
 # A class's confusions are blended with this many images' worth of the model's average behaviour.
 PRIOR_IMAGES = 4.0
 # Each step moves further from the raw counts. Stopping early keeps weakly known classes near them.
-STEPS = 8
+STEPS = 20
+# A Dirichlet prior on the class shares. Being small, it expects most classes to be absent from any one sample.
+SPARSITY = 0.1
 # How much a confusion rate varies between samples of water, as an intra-class correlation.
 DRIFT = 0.03
 
@@ -32,8 +35,9 @@ class Correction:
         """Corrected counts and their 95% intervals, for each class and then each group in `members`."""
         true = counts.astype(float)
         for _ in range(STEPS):
-            # Expectation-maximisation: share each count among the classes that could have given it.
-            true = true * (self._rates @ (counts / np.maximum(true @ self._rates, 1e-12)))
+            # Variational expectation-maximisation: share each count among the classes that could have given it.
+            claims = np.exp(digamma(true + SPARSITY))
+            true = claims * (self._rates @ (counts / (claims @ self._rates)))
         groups = np.vstack([np.eye(len(true)), members])
         estimate, lands = groups @ true, self._rates @ groups.T
         weights = groups * (true + 1e-6)

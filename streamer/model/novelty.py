@@ -15,7 +15,7 @@ class Screen(NamedTuple):
 
     origin: Floats  # (SUMMARY,) subtracted from the summary features
     scale: Floats  # (SUMMARY,)
-    centres: Floats  # (classes, SUMMARY), each of length one
+    centres: Floats  # (classes, SUMMARY): each class's mean direction
     optics: Floats  # (features + 1,): a linear score that is positive for another instrument's pictures
 
     def signs(self, probabilities: Floats, distances: Floats, vectors: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Fits what tells a model that it does not know: the novelty screen and its limits."""
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from streamer.model.novelty import SUMMARY, Screen
 from streamer.records import Floats, Integers
@@ -10,17 +11,21 @@ from streamer.training.split import Mask
 # The shares of a model's own held-out crops that may be called foreign, and unknown for any reason.
 FOREIGN_SHARE, UNKNOWN_SHARE = 0.02, 0.085
 # How certainty, likeness and nearness count towards familiarity, in standard deviations.
-SIGN_WEIGHTS = np.array([1.0, 2.0, 0.25])
+SIGN_WEIGHTS = np.array([0.4, 2.0, 0.25])
 _LEAST_FOR_OPTICS = 40
 
 
 def fit_screen(vectors: Floats, labels: Integers, others: Floats, held_vectors: Floats) -> Screen:
     """`others` are the training crops as other optics would show them."""
     summary = vectors[:, -SUMMARY:]
-    origin, spread = summary.mean(axis=0), summary.std(axis=0)
-    scale = 1 / (spread + np.median(spread) + 1e-6)
-    centres = np.stack([(summary[labels == label].mean(axis=0) - origin) * scale for label in range(labels.max() + 1)])
-    centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-6
+    origin, scale = np.zeros(summary.shape[1]), np.ones(summary.shape[1])
+    # A network's activations are best compared as they are. Other features need a common scale first.
+    if summary.min() < 0:
+        origin, scale = summary.mean(axis=0), 1 / (summary.std(axis=0) + np.median(summary.std(axis=0)) + 1e-6)
+    directions = normalize((summary - origin) * scale)
+    means = np.stack([directions[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
+    # A usual member of any class then scores one, so that varied classes are not the ones called unknown.
+    centres = means / np.maximum(np.square(means).sum(axis=1, keepdims=True), 0.1)
 
     optics = np.append(np.zeros(vectors.shape[1]), -1)
     if len(held_vectors) >= _LEAST_FOR_OPTICS:

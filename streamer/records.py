@@ -1,5 +1,6 @@
 """Typed values that pass between steps."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -12,6 +13,9 @@ Integers = NDArray[Any]
 Json = dict[str, Any]
 # An image file's bytes, or raw pixels.
 Buffer = bytes | memoryview
+
+# A crop's likeliest classes, best first: each one's number and its probability in thousandths, summing to 1000.
+Odds = Sequence[tuple[int, int]]
 
 UNKNOWN = "unknown"
 
@@ -30,6 +34,7 @@ class Verdict(NamedTuple):
     probability: float | None
     counted_as: str
     foreign: bool  # unlike any picture from the model's instrument
+    odds: Odds = ()
 
 
 NO_VERDICT = Verdict(None, None, UNKNOWN, False)

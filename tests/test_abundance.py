@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from rig import message
 from water import crop
 
-from streamer.abundance.correction import Correction
+from streamer.abundance.correction import Correction, add_evidence
 from streamer.abundance.intervals import count_interval
 from streamer.abundance.report import Scheme, report
 from streamer.abundance.tally import Tally
 from streamer.records import Organism
 
-ORGANISM = Organism(*[None] * len(Organism._fields))._replace(counted_as="unknown", suspect=False)
+ORGANISM = Organism(*[None] * len(Organism._fields))._replace(counted_as="unknown", suspect=False), ()
 
 
 def crops(seq, count=0, **fields):
@@ -128,20 +128,38 @@ def test_casts_are_split_despite_heave_and_pool_counts_and_volumes():
     assert profile("all") == [(None, "all", 0, 7, pytest.approx(10 / 7)), (None, "all", 5, 6, pytest.approx(8 / 6))]
 
 
-def test_correction_undoes_a_known_confusion_and_gives_back_only_the_expected_unknowns():
-    correction = Correction([[8000, 1000, 1000], [0, 9000, 1000]])
-    corrected, interval = correction.apply(np.array([800.0, 190, 110 + 500]), np.ones((1, 3)))
-    assert corrected == pytest.approx([1000, 100, 500, 1600], rel=0.15)
-    assert all(low < true < high for (low, high), true in zip(interval, [1000, 100, 500, 1600], strict=True))
+def corrected(correction, odds, unknown=False, evidence=None):
+    evidence = {} if evidence is None else evidence
+    for each in odds:
+        add_evidence(evidence, sorted(enumerate(each), key=lambda pair: -pair[1]), unknown)
+    return correction.estimate(evidence, round(sum(sum(cell.values()) for cell in evidence.values()) / 1000))
 
 
-def test_with_no_evidence_correction_leaves_the_counts():
-    corrected, _ = Correction([[0, 0, 0], [0, 0, 0]]).apply(np.array([7.0, 3, 2]), np.zeros((0, 3)))
-    assert corrected == pytest.approx([7, 3, 2])
+def test_correction_finds_the_mix_behind_overlapping_classes():
+    rng = np.random.default_rng(0)
+    first = (1000 / (1 + np.exp(-2 * np.append(rng.normal(1, 1, 4500), rng.normal(-1, 1, 500))))).round().astype(int)
+    correction = Correction([[841, 159, 0], [159, 841, 0]], [0.5, 0.5])
+    true = corrected(correction, [(c, 1000 - c) for c in first.tolist()])
+    assert (first < 500).sum() > 1000
+    assert true == pytest.approx([4500, 500, 0], abs=120)
+    _, interval = correction.intervals(true, np.array([[1, 1, 0]]))
+    assert [low <= count <= high for (low, high), count in zip(interval, [4500, 500, 0, 5000], strict=True)] == [
+        True
+    ] * 4
 
 
-@given(st.lists(st.integers(0, 10**6), min_size=3, max_size=3), st.lists(st.integers(0, 99), min_size=6, max_size=6))
-def test_corrected_counts_keep_the_total(counts, confusion):
-    corrected, interval = Correction([confusion[:3], confusion[3:]]).apply(np.array(counts, float), np.zeros((0, 3)))
-    assert corrected.sum() == pytest.approx(sum(counts))
-    assert np.all((interval[:, 0] >= 0) & (interval[:, 0] <= corrected) & (corrected <= interval[:, 1]))
+def test_only_the_unknowns_that_a_class_could_have_lost_are_given_back():
+    correction, evidence = Correction([[9000, 0, 1000], [0, 9000, 1000]], [0.5, 0.5]), {}
+    corrected(correction, [(1000, 0)] * 900, evidence=evidence)
+    assert corrected(correction, [(1000, 0)] * 60, True, evidence=evidence) == pytest.approx([960, 0, 0])
+    assert corrected(correction, [(1000, 0)] * 540, True, evidence=evidence) == pytest.approx([1010, 0, 490], abs=0.1)
+
+
+@given(st.lists(st.integers(0, 1000)), st.lists(st.integers(0, 99), min_size=6, max_size=6), st.booleans())
+def test_corrected_counts_keep_the_total(chances, confusion, unknown):
+    correction = Correction([confusion[:3], confusion[3:]], [0.9, 0.1])
+    true, interval = correction.intervals(
+        corrected(correction, [(c, 1000 - c) for c in chances], unknown), np.zeros((0, 3))
+    )
+    assert true.sum() == pytest.approx(len(chances))
+    assert np.all((interval[:, 0] >= 0) & (interval[:, 0] <= true) & (true <= interval[:, 1]))

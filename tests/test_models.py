@@ -113,6 +113,11 @@ def test_an_ecotaxa_archive_gives_only_validated_labels(shapes, tmp_path):
     assert read_labelled([tmp_path / "export.zip"]).labels == ["Copépoda"]
 
 
+def test_a_class_that_people_called_unknown_is_still_learned(shapes, tmp_path):
+    shutil.copytree(shapes / "rod", tmp_path / "unknown")
+    assert read_labelled([tmp_path]).labels == ["unidentified"] * 40
+
+
 def test_visual_plankton_lists(shapes, tmp_path):
     (hour := tmp_path / "rois/vpr7/d123/h09").mkdir(parents=True)
     for n, (kind, repeats) in enumerate((("krill", 2), ("snow", 1))):

@@ -69,6 +69,7 @@ def main() -> None:
         domain=DOMAIN,
         worms=read_worms(args.data),
         credit=CREDIT,
+        curated=True,
         pictures=False,
     )
     trained = fit.train(data, recipe, unseen)

@@ -55,12 +55,13 @@ def report(tally: Tally, scheme: Scheme, frame_ml: float | None = None, misfit: 
         concentration("seawater_per_litre", weighted, dilution)
         concentration("seawater_per_litre_95", interval, dilution)
     if scheme.correction:
-        size = len(scheme.classes)
-        corrected, spread = scheme.correction.apply(counts[:size], members)
-        same_water = np.array_equal(weighted, counts)
-        concentration(
-            "corrected_per_litre", corrected if same_water else scheme.correction.apply(weighted[:size], members)[0]
-        )
+        raw, water = counts[: len(scheme.classes)], weighted[: len(scheme.classes)]
+        true = scheme.correction.estimate({} if misfit else tally.evidence, int(raw.sum()))
+        corrected, spread = scheme.correction.intervals(true, members)
+        # Shedding and frames without a volume weigh on a corrected count as they do on the raw one.
+        scaled = true * np.where(raw > 0, water / np.maximum(raw, 1), water.sum() / max(raw.sum(), 1))
+        scaled *= water.sum() / max(scaled.sum(), 1e-12)
+        concentration("corrected_per_litre", np.append(scaled, members @ scaled))
         columns["corrected_count"], columns["corrected_count_95"] = _tidy(corrected), _tidy(spread)
     if tally.spectra:
         biovolume = column(sample.biovolume)

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from streamer.records import Organism
+from streamer.abundance.correction import Evidence, add_evidence
+from streamer.records import UNKNOWN, Odds, Organism
 
 OUTCOMES = ("processed", "unusable", "shed", "rejected", "lost", "repeated")
 _MOST_TEXTS = 50
@@ -51,6 +52,7 @@ class Tally(Struct, omit_defaults=True):
     unmeasured: Sample = field(default_factory=Sample)  # the others; the amount is in frames
     latest: Latest | None = None
     spectra: dict[str, dict[int, int]] = {}  # by class and size bin
+    evidence: Evidence = {}
     suspects: int = 0
     pictured: int = 0
     left_out: dict[str, int] = {}  # objects that were seen and not counted, by rule
@@ -71,16 +73,22 @@ class Tally(Struct, omit_defaults=True):
         return sum(self.frames.values()) - self.frames["repeated"]
 
     def add_processed(
-        self, frames: int, volume_ml: float | None, organisms: Sequence[Organism], dilution: float | None = None
+        self,
+        frames: int,
+        volume_ml: float | None,
+        organisms: Sequence[tuple[Organism, Odds]],
+        dilution: float | None = None,
     ) -> None:
         sample = self.unmeasured if volume_ml is None else self.measured
         self.frames["processed"] += frames
         sample.frames += frames
         sample.amount += frames if volume_ml is None else volume_ml
         counts: dict[str, int] = {}
-        for organism in organisms:
+        for organism, odds in organisms:
             name = organism.counted_as
             counts[name] = counts.get(name, 0) + 1
+            if odds:
+                add_evidence(self.evidence, odds, name == UNKNOWN)
             self.suspects += organism.suspect
             self.pictured += organism.width is not None
             if organism.biovolume_um3:
@@ -132,6 +140,8 @@ class Tally(Struct, omit_defaults=True):
         self.dilutions = list(dict.fromkeys(self.dilutions + other.dilutions))[:2]
         for name in ("frames", "left_out", "problems", "notes"):
             _add(getattr(self, name), getattr(other, name))
+        for key, cell in other.evidence.items():
+            _add(self.evidence.setdefault(key, {}), cell)
         for name, spectrum in other.spectra.items():
             _add(self.spectra.setdefault(name, {}), spectrum)
 

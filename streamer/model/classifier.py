@@ -16,10 +16,11 @@ from streamer.model import file
 from streamer.model.file import NETWORK, ModelFile
 from streamer.model.labels import Labels
 from streamer.model.novelty import Screen
-from streamer.records import UNKNOWN, Floats, Image, Verdict
+from streamer.records import UNKNOWN, Floats, Image, Odds, Verdict
 
 # onnxruntime keeps the memory of its largest batch, and larger ones are no faster.
 BATCH = 32
+_LIKELIEST = 5
 # A whole classifier of the user's has no prototypes to judge by, only its own doubt.
 _LEAST_OWN_PROBABILITY = 0.5
 
@@ -47,7 +48,7 @@ class Model:
         # Another head gives other counts, so it is another model.
         variant = b"" if self.head is self.card.heads[0] else b"%d" % self.head.prototypes
         self.hash = hashlib.sha256(source.data + variant).hexdigest()[:12]
-        self.labels = Labels(self.hash, self.card.classes, self.head.confusion, self.card.worms)
+        self.labels = Labels(self.hash, self.card.classes, self.head.confusion, self.card.prior, self.card.worms)
         try:
             self._open(source)
         except InputError:
@@ -72,11 +73,11 @@ class Model:
         for start in range(0, len(crops), step):
             outlines = shapes[start : start + step]
             probabilities, known, foreign = self._assess(crops[start : start + step], outlines)
-            best, chance = probabilities.argmax(axis=1).tolist(), probabilities.max(axis=1).tolist()
+            odds, chance = _odds(probabilities), probabilities.max(axis=1).tolist()
             for i, shape in enumerate(outlines):
-                label = self.card.classes[best[i]]
+                label = self.card.classes[odds[i][0][0]]
                 counted_as = label if known[i] and shape.area and not foreign[i] else UNKNOWN
-                verdicts.append(Verdict(label, round(chance[i], 4), counted_as, foreign[i]))
+                verdicts.append(Verdict(label, round(chance[i], 4), counted_as, foreign[i], odds[i]))
         return verdicts
 
     def _open(self, source: ModelFile) -> None:
@@ -90,7 +91,10 @@ class Model:
         classes = len(self.card.classes)
         if self._assess([blank], [measure(blank)])[0].shape != (1, classes):
             raise source.damaged("its head and its classes differ in number")
-        if self.head.confusion and np.shape(self.head.confusion) != (classes, classes + 1):
+        if self.head.confusion and (np.shape(self.head.confusion), len(self.card.prior)) != (
+            (classes, classes + 1),
+            classes,
+        ):
             raise source.damaged("its confusions and its classes differ in number")
 
     def _assess(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> tuple[Floats, list[bool], list[bool]]:
@@ -109,6 +113,14 @@ class Model:
         familiarity = (self._screen.signs(probabilities, distances, vectors) * self.head.sign_weights).sum(axis=1)
         known = finite & (familiarity >= self.head.least_familiarity)
         return probabilities, known.tolist(), self._screen.foreign(vectors).tolist()
+
+
+def _odds(probabilities: Floats) -> list[Odds]:
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :_LIKELIEST]
+    top = np.maximum(np.take_along_axis(probabilities, order, axis=1), 1e-9)
+    shares = (1000 * top / top.sum(axis=1, keepdims=True)).astype(int)
+    shares[:, 0] += 1000 - shares.sum(axis=1)
+    return [list(zip(*row, strict=True)) for row in zip(order.tolist(), shares.tolist(), strict=True)]
 
 
 def _unpickle(data: bytes, name: str, prototypes: int) -> Model:

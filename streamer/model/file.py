@@ -48,6 +48,7 @@ class Card(Struct, kw_only=True):
     classes: Annotated[list[str], Meta(min_length=2)]
     heads: Annotated[list[Head], Meta(min_length=1)]  # the default first
     images: list[int] = []  # of each class, in training
+    prior: list[Annotated[float, Meta(gt=0)]] = []  # the mix of classes that the probabilities assume
     prototype_classes: list[int] = []
     worms: dict[str, int] = {}
     domain: Domain = field(default_factory=Domain)

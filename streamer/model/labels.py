@@ -7,4 +7,5 @@ class Labels(Struct):
     hash: str
     classes: list[str]
     confusion: list[list[float]] = []
+    prior: list[float] = []
     worms: dict[str, int] = {}

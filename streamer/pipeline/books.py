@@ -14,7 +14,7 @@ from streamer.abundance.windows import LATE_S, Window
 from streamer.config import Optics
 from streamer.pipeline.job import Job
 from streamer.pipeline.organisms import organisms_of
-from streamer.records import Organism
+from streamer.records import Odds, Organism
 from streamer.store.batch import Batch, ClosedWindow, RunKey, Sighted
 from streamer.wire import Header
 
@@ -177,7 +177,7 @@ class Books:
             tallies.append(self.state.profile.tally_at(header.depth_m))
         return tallies
 
-    def _organisms(self, job: Job, part: Part, output: Output) -> list[Organism]:
+    def _organisms(self, job: Job, part: Part, output: Output) -> list[tuple[Organism, Odds]]:
         header = job.header
         self._record_settings(job, part)
         self._check_interlace(job)
@@ -188,13 +188,13 @@ class Books:
             part.judged += description.verdict.label is not None
             part.foreign += description.verdict.foreign
         organisms, batch = [], output.batch
-        for organism, candidate in organisms_of(job, named=not part.misfit):
-            organisms.append(organism)
+        for organism, odds, candidate in organisms_of(job, named=not part.misfit):
+            organisms.append((organism, odds))
             picture = candidate.crop if candidate.file is None else bytes(candidate.file) or None
             batch.objects.append(Sighted(organism, len(self.state.parts), picture))
             batch.picture_bytes += len(candidate.file or b"") or getattr(picture, "size", 0)
         if organisms:
-            output.frames.append(organisms)
+            output.frames.append([organism for organism, _ in organisms])
         return organisms
 
     def _record_settings(self, job: Job, part: Part) -> None:

@@ -112,7 +112,7 @@ def objects_message(organisms: Sequence[Organism]) -> Json:
 
 
 def _scheme(labels: Labels, groups: Mapping[str, Sequence[str]]) -> Scheme:
-    correction = Correction(labels.confusion) if labels.confusion else None
+    correction = Correction(labels.confusion, labels.prior) if labels.confusion else None
     return Scheme(labels.hash, [*labels.classes, UNKNOWN], groups, correction)
 
 

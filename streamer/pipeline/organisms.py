@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from streamer.pipeline.describe import Task
 from streamer.pipeline.job import Candidate, Job
-from streamer.records import NO_VERDICT, UNKNOWN, Organism
+from streamer.records import NO_VERDICT, UNKNOWN, Odds, Organism
 
 
 def tasks_for(job: Job) -> list[Task]:
@@ -18,7 +18,7 @@ def tasks_for(job: Job) -> list[Task]:
     ]
 
 
-def organisms_of(job: Job, named: bool) -> Iterator[tuple[Organism, Candidate]]:
+def organisms_of(job: Job, named: bool) -> Iterator[tuple[Organism, Odds, Candidate]]:
     """The objects that count, adding the others to `job.left_out`. Unless `named`, all count as unknown."""
     header, scale, descriptions = job.header, job.um_per_px, iter(job.descriptions)
     for candidate in job.candidates:
@@ -61,4 +61,4 @@ def organisms_of(job: Job, named: bool) -> Iterator[tuple[Organism, Candidate]]:
             verdict.probability,
             verdict.counted_as if named else UNKNOWN,
         )
-        yield organism, candidate
+        yield organism, verdict.odds, candidate

@@ -22,7 +22,7 @@ from streamer.model import file
 from streamer.model.classifier import BATCH
 from streamer.model.file import Card, Head
 from streamer.model.novelty import Screen
-from streamer.records import UNKNOWN, Floats, Image, Integers
+from streamer.records import Floats, Image, Integers
 from streamer.training import head, prototypes, split
 from streamer.training.augment import through_other_optics, vary
 from streamer.training.labelled import Labelled
@@ -33,13 +33,16 @@ from streamer.training.split import Mask
 log = logging.getLogger(__name__)
 
 THIN = 20
-_MOST_PER_CLASS = 1200
+# The head is fitted on at most this many crops, shared equally between the classes.
+_MOST_ROWS = 114_000
 # Thin classes are filled out with variants of their crops, up to this many rows.
 _ROWS_PER_CLASS = 800
+# A small set gets variants of every crop, to make about this many rows.
+_LEAST_ROWS = 22_000
 _OTHER_OPTICS = 12_000
 _C = (0.002, 0.01, 0.05, 0.25)
-# A class weighs as its size to this power: 1 would be the training set's own mix, 0 an even one.
-PRIOR_POWER = 0.5
+# No class is expected less often than this, beside the commonest, or a thin one would never be named.
+_LEAST_PRIOR = 0.02
 
 
 class Dataset(NamedTuple):
@@ -60,25 +63,23 @@ class Trained(NamedTuple):
 
 
 def prepare(labelled: Labelled) -> Dataset:
-    kept = [i for i, label in enumerate(labelled.labels) if label.casefold() != UNKNOWN]
-    if len(kept) < len(labelled.labels):
-        log.warning("The class `unknown` is left out: a model keeps that name for whatever it does not know")
-    classes, labels = np.unique([labelled.labels[i] for i in kept], return_inverse=True)
+    classes, labels = np.unique(labelled.labels, return_inverse=True)
     if len(classes) < 2:
         raise InputError(f"Training needs at least two classes, and found {len(classes)}. Give a folder for each.")
     if thin := [f"{name} ({n})" for name, n in zip(classes, np.bincount(labels), strict=True) if n < THIN]:
         log.warning("Too thin to trust, with under %d images: %s", THIN, ", ".join(thin))
-    crops = [labelled.crops[i] for i in kept]
-    shapes = [measure(crop) for crop in tqdm(crops, "Measuring", unit="image", disable=None, delay=1)]
-    return Dataset(crops, shapes, labels, classes.tolist())
+    shapes = [measure(crop) for crop in tqdm(labelled.crops, "Measuring", unit="image", disable=None, delay=1)]
+    return Dataset(labelled.crops, shapes, labels, classes.tolist())
 
 
 def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
     """`unseen` marks crops that the network was not trained on. If given, only they may judge the model."""
     images = np.bincount(data.labels)
+    most = _MOST_ROWS // len(images)
+    prior = np.sqrt(np.minimum(images, most)) if recipe.curated else np.maximum(images, _LEAST_PRIOR * images.max())
     places = split.ranks(data.crops, data.labels)
     rows = np.lexsort((places, data.labels))
-    rows = rows[places[rows] < _MOST_PER_CLASS]
+    rows = rows[places[rows] < most]
     data, places = data.take(rows), places[rows]
     folds = split.folds(places, data.labels) if unseen is None else [unseen[rows]]
     if not any(fold.any() for fold in folds):
@@ -95,7 +96,7 @@ def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
         log.info("With %d images, the model gets %d prototypes", len(rows), len(chosen))
     folds = [fold & ~np.isin(np.arange(len(rows)), chosen) for fold in folds]
     folds = [fold for fold in folds if fold.any()]
-    table = _Table(data, descriptor, originals, originals.bags.take(chosen), final, images, recipe.variants)
+    table = _Table(data, descriptor, originals, originals.bags.take(chosen), final, prior, recipe.variants)
 
     held = np.concatenate([np.flatnonzero(fold) for fold in folds])
     screens = [table.screen(final & ~fold, held) for fold in folds]
@@ -123,6 +124,7 @@ def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
         classes=data.classes,
         heads=heads,
         images=images.tolist(),
+        prior=(prior / prior.sum()).tolist(),
         prototype_classes=data.labels[chosen].tolist(),
         worms={name: recipe.worms[name] for name in data.classes if name in recipe.worms},
         domain=recipe.domain,
@@ -146,12 +148,14 @@ class _Table:
         originals: Features,
         chosen: Bags,
         fitted: Mask,
-        images: Integers,
+        prior: Floats,
         variants: float,
     ) -> None:
         rng, rows, embed = random.Random(0), np.flatnonzero(fitted), Embedding(embedding_graph(chosen))
         counts = np.bincount(data.labels)
-        copies = np.clip(_ROWS_PER_CLASS / counts - 1, 0.25, variants)[data.labels[rows]]
+        copies = np.clip(_ROWS_PER_CLASS / counts - 1, min(variants, max(0.25, _LEAST_ROWS / len(rows) - 1)), variants)[
+            data.labels[rows]
+        ]
         varied = np.repeat(rows, (copies + np.random.default_rng(0).random(len(rows))).astype(int))
         parts = [(embed(originals.bags), originals.vectors)]
         for start in tqdm(range(0, len(varied), 1024), "Describing variants", unit="k", disable=None, delay=1):
@@ -161,7 +165,7 @@ class _Table:
         self._distances, self._vectors = (np.concatenate(columns) for columns in zip(*parts, strict=True))
         self._origin = np.concatenate([np.arange(len(data.labels)), varied])
         self._labels = data.labels[self._origin]
-        self._prior = np.minimum(images, _MOST_PER_CLASS) ** PRIOR_POWER
+        self._prior = prior
 
         self._other_origin = np.random.default_rng(0).choice(rows, min(_OTHER_OPTICS, 2 * len(rows)))
         others = [through_other_optics(data.crops[i], data.shapes[i], rng) for i in self._other_origin]

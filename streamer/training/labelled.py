@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from streamer.errors import InputError
 from streamer.imaging.decode import crop_pixels
-from streamer.records import Image
+from streamer.records import UNKNOWN, Image
 from streamer.sources import tables
 from streamer.sources.base import listing, whole_lines
 from streamer.sources.pictures import Pictures
@@ -40,7 +40,8 @@ def read_labelled(paths: Sequence[Path]) -> Labelled:
     for name, label, pixels in tqdm(entries, "Reading images", unit="image", disable=None, delay=1):
         try:
             labelled.crops.append(pixels())
-            labelled.labels.append(label)
+            # People's "unknown" is a class to learn. The model keeps that name for what it does not know itself.
+            labelled.labels.append("unidentified" if label == UNKNOWN else label)
         except InputError as error:
             log.warning("%s is left out: %s", name, error)
     if not labelled.crops:

@@ -26,6 +26,7 @@ class Recipe:
     worms: dict[str, int] = field(default_factory=dict)
     credit: str | None = None
     variants: float = 6  # the most for each crop of a thin class
+    curated: bool = False  # class sizes reflect the collectors' effort, not the water
     pictures: bool = True  # whether the file holds the prototypes' crops
 
 

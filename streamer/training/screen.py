@@ -9,7 +9,7 @@ from streamer.training import head
 from streamer.training.split import Mask
 
 # The shares of a model's own held-out crops that may be called foreign, and unknown for any reason.
-FOREIGN_SHARE, UNKNOWN_SHARE = 0.02, 0.085
+FOREIGN_SHARE, UNKNOWN_SHARE = 0.02, 0.07
 # How certainty, likeness and nearness count towards familiarity, in standard deviations.
 SIGN_WEIGHTS = np.array([0.4, 2.0, 0.25])
 _LEAST_FOR_OPTICS = 40

@@ -30,10 +30,13 @@ class Overrides:
         if header.volumeless:
             header.volume_ml, header.no_volume = None, "the source cannot say that their water was counted"
         if header.time is not None:
+            date, offset = self._instrument.date, self._instrument.utc_offset
             if self.shift_s is None:
-                date, offset = self._instrument.date, self._instrument.utc_offset
-                days = (date - _EPOCH).days - header.time // _DAY_S if date else 0
-                self.shift_s = days * _DAY_S - 3600 * (offset or 0)
+                # The bridge may have been given the same offset, and it must not be taken out twice.
+                taken_s = 3600 * (header.utc_offset or 0)
+                days = (date - _EPOCH).days - (header.time + taken_s) // _DAY_S if date else 0
+                self.shift_s = days * _DAY_S + (0 if offset is None else taken_s - 3600 * offset)
+            header.utc_offset = header.utc_offset if offset is None else offset
             header.time += self.shift_s
 
 

@@ -52,6 +52,7 @@ class Header(Optics, kw_only=True, omit_defaults=True):
     lon: Annotated[float, Meta(ge=-180, le=360)] | None = None
     sensors: Annotated[dict[Name, Annotated[float, Meta(ge=-1e30, le=1e30)]], Meta(max_length=64)] | None = None
     file: str | None = None
+    utc_offset: Annotated[float, Meta(ge=-14, le=14)] | None = None  # already taken out of `time`
     recording: bool = False
     triggered: bool = False
     volumeless: bool = False

@@ -89,6 +89,8 @@ def test_a_long_pause_is_one_empty_window():
 def test_date_and_utc_offset_place_the_clock():
     played = play([crops(0, 1, time=86_399), crops(1, 1, time=86_401)], date="2024-01-01", utc_offset=2.0)
     assert [o.time for o in played.objects] == [1704153599 - 7200, 1704153601 - 7200]
+    bridged = play([crops(0, 1, time=1704153599 - 7200, utc_offset=2)], date="2024-01-01", utc_offset=2.0)
+    assert bridged.objects[0].time == played.objects[0].time
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.floats(-20, 200), st.integers(0, 2)), min_size=1, max_size=25))
@@ -126,6 +128,12 @@ def test_casts_are_split_despite_heave_and_pool_counts_and_volumes():
     assert profile("each") == [(1, "down", 0, 4, 1), (1, "down", 5, 4, 1), (2, "up", 0, 3, 2), (2, "up", 5, 2, 2)]
     assert profile("up") == [(None, "up", 0, 3, 2), (None, "up", 5, 2, 2)]
     assert profile("all") == [(None, "all", 0, 7, pytest.approx(10 / 7)), (None, "all", 5, 6, pytest.approx(8 / 6))]
+
+
+def test_a_long_tow_pools_its_casts_as_it_goes():
+    messages = [crops(n, depth_m=abs(n % 20 - 10), volume_ml=1) for n in range(201)]
+    cells = play(messages, bin_m=20.0, casts="down").counts["profile"]
+    assert [cell["frames"]["processed"] for cell in cells] == [100]
 
 
 def corrected(correction, odds, unknown=False, evidence=None):

@@ -160,6 +160,15 @@ def test_silence_gives_an_alert_and_windows_with_no_data(bench):
     assert query(bench.data, "SELECT kind, state FROM alerts")[-1] == ("feed-silent", "raised")
 
 
+def test_a_minimum_size_without_a_pixel_size_rejects_frames_loudly(bench):
+    bench.start("--min-size-um", 50)
+    camera = bench.camera()
+    for seq in range(6):
+        camera.send(frame(PICTURES[seq], seq))
+    bench.alert("bad-frames")
+    assert "needs a pixel size" in next(iter(bench.until("counts")["problems"]))
+
+
 def test_a_quiet_folder_is_told_from_a_dead_bridge(bench, spawn, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "quick.toml").write_text("silence_s = 2")

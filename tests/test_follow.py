@@ -75,6 +75,16 @@ def test_new_folders_become_new_runs_and_half_a_file_is_never_read(tmp_path):
     assert [(c["run"], frames_of(c), c["objects"]) for c in finals] == [(run, {"processed": 2}, 4) for run in "ab"]
 
 
+def test_waiting_frames_settle_together_and_a_lone_collage_is_no_frame(tmp_path):
+    bridge = Bridge(tmp_path / "frames")
+    for n in range(20):
+        cv2.imwrite(str(tmp_path / f"frames/f_{n:06}.tif"), water(n, drifting(n, 1)))
+    assert bridge.wait(2)[0]["objects"] == 20
+    bridge = Bridge(tmp_path / "live")
+    shutil.copy(flowcam_run(tmp_path / "run") / "run_000001.tif", tmp_path / "live")
+    assert bridge.wait(5) == []
+
+
 def test_tows_and_bins_end_up_as_when_processed(tmp_path):
     tow = vpr_tow(
         tmp_path / "tow", {"d123/h09": [(43_200_000 + 900 * (n ^ 1), n) for n in range(40)]}, [("d123/h09", 43_200_900)]

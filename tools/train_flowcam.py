@@ -69,6 +69,8 @@ def main() -> None:
         domain=DOMAIN,
         worms=read_worms(args.data),
         credit=CREDIT,
+        fill_rows=76_000,
+        unknown_share=0.07,
         curated=True,
         pictures=False,
     )

@@ -16,6 +16,9 @@ from streamer.records import Floats, Odds
 # So the evidence stays small however long the run, and adds up exactly.
 Evidence = dict[int, dict[int, int]]
 
+# Doubtful crops are also told apart by their runner-up, while there are fewer cells than this.
+_FINE_CELLS = 500
+_LEAST_SHARE = 5
 _STEPS = 20
 # A Dirichlet prior, in objects for a class of average frequency. Below one, it expects most classes to be absent.
 _SPARSITY = 0.2
@@ -28,10 +31,13 @@ _DRIFT = 0.03
 def add_evidence(evidence: Evidence, odds: Odds, unknown: bool) -> None:
     (first, chance), (second, _) = odds[:2]
     doubt = (chance < 980) + (chance < 930) + (chance < 820) + (chance < 650)
-    cell = evidence.setdefault(((first << 16 | (second if doubt > 1 else 0)) << 3 | doubt) << 1 | unknown, {})
+    key = (first << 3 | doubt) << 1 | unknown
+    if doubt > 1 and ((finer := key | (second + 1) << 24) in evidence or len(evidence) < _FINE_CELLS):
+        key = finer
+    cell = evidence.setdefault(key, {})
     for index, share in odds:
-        if share:
-            cell[index] = cell.get(index, 0) + share
+        owner = index if share >= _LEAST_SHARE else first
+        cell[owner] = cell.get(owner, 0) + share
 
 
 class Correction:

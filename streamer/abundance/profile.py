@@ -21,6 +21,7 @@ class Cast(Struct):
 
 class Profile(Struct):
     bin_m: float
+    apart: bool  # otherwise casts of one direction are pooled as they come, and a long tow stays small
     casts: list[Cast] = []
     # Frames since the furthest depth. They join this cast if it goes further, and start the next if it turns.
     undecided: Bins = {}
@@ -42,6 +43,8 @@ class Profile(Struct):
             _merge(cast.bins, self.undecided)
             bins, self.undecided, self.furthest = cast.bins, {}, depth_m
         elif back >= TURN_M:
+            if not self.apart and len(self.casts) > 1:
+                _merge(self.undecided, self.casts.pop(0).bins)
             self.casts.append(Cast(not cast.down, self.undecided))
             bins, self.undecided, self.furthest = self.undecided, {}, depth_m
         else:

@@ -19,6 +19,7 @@ from streamer.wire import VERSION
 
 _RATE_S = 5.0
 _SHEDDING_S = 10.0
+_FEW_FRAMES = 4
 
 
 class Health:
@@ -52,6 +53,9 @@ class Health:
                 found["sensor-silent", address] = f"{address} has given no usable reading for {now - heard:.0f} s"
         if self._shed_at is not None and now - self._shed_at < _SHEDDING_S:
             found["shedding", "daemon"] = "frames come faster than they can be analysed, so some are shed"
+        recent = self._totals - self._history[0][1]
+        if recent["rejected"] + recent["unusable"] > max(recent["processed"], _FEW_FRAMES):
+            found["bad-frames", "daemon"] = "most frames are malformed or show no water: see the run's `problems`"
         if self._store.archive.warning:
             found["pictures-full", "daemon"] = self._store.archive.warning
         if error := self._backlog.error:

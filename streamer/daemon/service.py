@@ -33,7 +33,7 @@ _TICK_S = 1.0
 _SOONEST_S = 0.1
 _PUBLISH_QUEUE = 2000
 _REMEMBERED_COUNTS = 128
-_RELOADABLE = frozenset({"model", "prototypes", "groups", "alerts", "instrument", "sources", "casts"})
+_RELOADABLE = frozenset({"model", "prototypes", "groups", "alerts", "instrument", "sources"})
 
 
 class Daemon:
@@ -116,7 +116,7 @@ class Daemon:
     def _publish(self, now: float, last: bool = False) -> None:
         engine, settings = self._engine, self._setup.settings
         engine.drain()
-        engine.tick(now, busy=len(self._inbox) > 0)
+        engine.tick(now)
         self._inbox.budget_bytes = max(settings.memory_mb * 2**20 - engine.camera_bytes, settings.memory_mb * 2**18)
         output, open_runs = engine.collect(), engine.open_runs
         self._health.count(output, now)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from streamer.abundance.ledger import Entry
+from streamer.abundance.profile import Profile
 from streamer.abundance.state import Part, RunState
 from streamer.abundance.tally import Tally, mention
 from streamer.abundance.windows import LATE_S, Window
@@ -148,7 +149,7 @@ class Books:
                 output.finished.append((self.key, len(parts)))
                 parts.append(Part(model))
                 if self.state.profile:
-                    self.state.profile = type(self.state.profile)(self.state.profile.bin_m)
+                    self.state.profile = Profile(self.state.profile.bin_m, self.state.profile.apart)
             parts[-1].model = model
         return parts[-1]
 

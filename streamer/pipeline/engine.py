@@ -120,13 +120,13 @@ class Engine:
             self._describer.submit(tasks, lambda descriptions: self._finish(waiting, descriptions))
         self._describer.collect(wait)
 
-    def tick(self, now: float, busy: bool = False) -> None:
-        """Let time pass. While `busy`, messages are waiting, so no run counts as silent."""
+    def tick(self, now: float) -> None:
+        """Let time pass, for the runs that have gone silent."""
         self._now = now
         for key, run in list(self._runs.items()):
             if now - run.heard > IDLE_S or (run.books.state.closed and not run.jobs):
                 self._close(key, "idle")
-            elif now - run.heard > _PAUSE_S and not busy:
+            elif now - run.heard > _PAUSE_S:
                 if run.camera.learning:
                     self._settle(run)
                 run.books.idle(now, self.output)
@@ -236,7 +236,7 @@ class Engine:
     def _state_of(self, key: RunKey) -> RunState:
         if state := self.output.batch.states.get(key) or self._recall(key):
             return state
-        profile = Profile(self.settings.bin_m) if self.settings.bin_m else None
+        profile = Profile(self.settings.bin_m, self.settings.casts == "each") if self.settings.bin_m else None
         part = Part(self.model.hash if self.model else None)
         return RunState(*key, Windows(self.settings.window_s), [part], profile=profile)
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from streamer.errors import InputError
+from streamer.imaging.decode import crop_pixels
 from streamer.sources.base import IMAGE_SUFFIXES, Options, Source, listing
 from streamer.sources.flowcam.particles import is_export
 from streamer.sources.flowcam.run import FlowCamRun, find_tables
@@ -17,7 +18,7 @@ from streamer.sources.video import CaptureDevice, VideoFile, is_video
 from streamer.sources.vpr import DAY_FOLDER, HOUR, VprTow
 
 _DEEPEST = 8
-_RUN_FILES = frozenset({".lst", ".ctx", ".adc", ".roi", ".dat"})
+_RUN_FILES = frozenset({".lst", ".ctx", ".adc", ".roi", ".dat", ".cla", ".edg"})
 _VIDEOS = frozenset({".avi", ".mp4", ".mkv", ".mov", ".mpg", ".mpeg", ".ts", ".dv", ".m2v", ".mxf", ".wmv"})
 
 # What tells a run from every other, and how to open it.
@@ -46,7 +47,8 @@ def find_runs(path: Path, following: bool = False) -> list[Found]:
     if runs:
         return runs
     names = Pictures(path).names(IMAGE_SUFFIXES | _RUN_FILES | _VIDEOS)
-    if stray := [name for name in names if _is_vendors(Path(name))]:
+    firsts = [name for name in names if name.lower().endswith("_000001.tif")]
+    if stray := [n for n in names if _is_vendors(Path(n))] or [n for n in firsts if _is_collage(path / n)]:
         if following:
             return []
         raise InputError(f"{path} holds {stray[0]}, part of an instrument's run, but not that run's list of particles.")
@@ -60,9 +62,17 @@ def find_runs(path: Path, following: bool = False) -> list[Found]:
 
 
 def _is_vendors(path: Path) -> bool:
-    """A collage must never be mistaken for a frame, even while its list has yet to arrive."""
     name = path.name.lower()
-    return name.endswith((".ctx", ".roi", "_bin.tif")) or name.startswith("cal_image_")
+    return name.endswith((".ctx", ".cla", ".edg", ".roi", "_bin.tif")) or name.startswith("cal_image_")
+
+
+def _is_collage(path: Path) -> bool:
+    """Bright crops packed from the top left of a black page. It must not pass for a frame while its list is to come."""
+    try:
+        page = crop_pixels(path.read_bytes())
+    except InputError:
+        return False
+    return bool(page[:4, :4].min() > 40 and (page[-1] == 0).mean() > 0.5)
 
 
 def _in_file(path: Path) -> list[Found]:

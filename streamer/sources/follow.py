@@ -11,7 +11,7 @@ from streamer.sources.find import find_runs
 from streamer.wire import Header, Message
 
 log = logging.getLogger(__name__)
-POLL_S = 0.5
+POLL_S, _SLOWEST_POLL_S = 0.5, 2.0
 
 
 class Stillness:
@@ -70,8 +70,10 @@ class Follower:
 
     def __iter__(self) -> Iterator[Message]:
         while True:
+            before = time.thread_time()
             yield from self.poll()
-            time.sleep(POLL_S)
+            # A large folder is looked at less often, so that the vendor's software keeps its processor.
+            time.sleep(min(max(POLL_S, 4 * (time.thread_time() - before)), _SLOWEST_POLL_S))
 
     def _complain(self, key: Path, error: Exception) -> None:
         if self._troubles.get(key) != str(error):

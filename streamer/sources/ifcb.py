@@ -79,7 +79,7 @@ class IfcbBin(Source):
     def _rows(self, growing: bool) -> list[_Row]:
         lines = whole_lines(self._adc, growing)
         separator = next((mark for mark in ";\t|" if any(line.count(mark) > 9 for line in lines[:20])), ",")
-        rows = []
+        rows: list[_Row] = []
         for line, cells in tables.rows(lines, separator, self._adc):
             if not rows and not cells[0][:1].isdecimal():
                 continue  # a title or headings

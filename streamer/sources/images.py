@@ -5,7 +5,7 @@ from pathlib import Path
 
 from streamer.errors import InputError
 from streamer.imaging.decode import decode
-from streamer.sources.base import WHOLE_S, Options, Settled, Source, fingerprint
+from streamer.sources.base import WHOLE_S, Options, Settled, Source, all_settled, fingerprint
 from streamer.sources.pictures import Pictures
 from streamer.wire import Message
 
@@ -27,6 +27,8 @@ class Images(Source):
     def read(self, settled: Settled | None = None) -> Iterator[Message]:
         names = [name for name in self._pictures.names() if name not in self._sent]
         self.frames = None if settled else len(names)
+        if settled:
+            all_settled(settled, (self._pictures.path / name for name in names), WHOLE_S)
         for name in names:
             data, fault = b"", None
             try:

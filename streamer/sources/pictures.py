@@ -4,6 +4,7 @@ import datetime
 import os
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from natsort import natsorted, ns
@@ -14,6 +15,19 @@ from streamer.wire import MAX_PART_BYTES
 
 # Even a flat bitmap packs to a thousandth at best, so this only stops archives that overlap their members.
 _MOST_EXPANSION = 1100
+
+
+def _walk(top: Path) -> Iterator[str]:
+    """Follows links, but enters no folder twice."""
+    entered = set()
+    for folder, children, names in os.walk(top, followlinks=True):
+        children.sort()
+        if (real := os.path.realpath(folder)) in entered:
+            children.clear()
+            continue
+        entered.add(real)
+        prefix = "" if folder == str(top) else f"{Path(folder).relative_to(top).as_posix()}/"
+        yield from (prefix + name for name in names)
 
 
 class Pictures:
@@ -38,14 +52,7 @@ class Pictures:
 
     def names(self, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[str]:
         """In natural order."""
-        if self._zip:
-            found = list(self._members)
-        else:
-            found = [
-                Path(folder, name).relative_to(self.path).as_posix()
-                for folder, _, names in os.walk(self.path, followlinks=True)
-                for name in names
-            ]
+        found = self._members if self._zip else _walk(self.path)
         wanted = [n for n in found if n[n.rfind(".") :].lower() in suffixes and not is_hidden(n)]
         return natsorted(wanted, alg=ns.IGNORECASE)
 

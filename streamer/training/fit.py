@@ -35,8 +35,6 @@ log = logging.getLogger(__name__)
 THIN = 20
 # The head is fitted on at most this many crops, shared equally between the classes.
 _MOST_ROWS = 114_000
-# Thin classes are filled out with variants of their crops, up to this many rows.
-_ROWS_PER_CLASS = 800
 # A small set gets variants of every crop, to make about this many rows.
 _LEAST_ROWS = 22_000
 _OTHER_OPTICS = 12_000
@@ -96,7 +94,7 @@ def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
         log.info("With %d images, the model gets %d prototypes", len(rows), len(chosen))
     folds = [fold & ~np.isin(np.arange(len(rows)), chosen) for fold in folds]
     folds = [fold for fold in folds if fold.any()]
-    table = _Table(data, descriptor, originals, originals.bags.take(chosen), final, prior, recipe.variants)
+    table = _Table(data, descriptor, originals, originals.bags.take(chosen), final, prior, recipe)
 
     held = np.concatenate([np.flatnonzero(fold) for fold in folds])
     screens = [table.screen(final & ~fold, held) for fold in folds]
@@ -149,13 +147,13 @@ class _Table:
         chosen: Bags,
         fitted: Mask,
         prior: Floats,
-        variants: float,
+        recipe: Recipe,
     ) -> None:
         rng, rows, embed = random.Random(0), np.flatnonzero(fitted), Embedding(embedding_graph(chosen))
-        counts = np.bincount(data.labels)
-        copies = np.clip(_ROWS_PER_CLASS / counts - 1, min(variants, max(0.25, _LEAST_ROWS / len(rows) - 1)), variants)[
-            data.labels[rows]
-        ]
+        counts, variants = np.bincount(data.labels), recipe.variants
+        copies = np.clip(
+            recipe.fill_rows / len(counts) / counts - 1, min(variants, max(0.25, _LEAST_ROWS / len(rows) - 1)), variants
+        )[data.labels[rows]]
         varied = np.repeat(rows, (copies + np.random.default_rng(0).random(len(rows))).astype(int))
         parts = [(embed(originals.bags), originals.vectors)]
         for start in tqdm(range(0, len(varied), 1024), "Describing variants", unit="k", disable=None, delay=1):
@@ -165,7 +163,7 @@ class _Table:
         self._distances, self._vectors = (np.concatenate(columns) for columns in zip(*parts, strict=True))
         self._origin = np.concatenate([np.arange(len(data.labels)), varied])
         self._labels = data.labels[self._origin]
-        self._prior = prior
+        self._prior, self._unknown_share = prior, recipe.unknown_share
 
         self._other_origin = np.random.default_rng(0).choice(rows, min(_OTHER_OPTICS, 2 * len(rows)))
         others = [through_other_optics(data.crops[i], data.shapes[i], rng) for i in self._other_origin]
@@ -209,7 +207,7 @@ class _Table:
         signs, foreign = (np.concatenate(column) for column in zip(*found, strict=True))
         rows = np.concatenate(held)
         truth, guess, classes = self._labels[rows], probabilities.argmax(axis=1), len(self._prior)
-        sign_weights, least = fit_limit(signs, foreign, guess != truth, self._weights(rows))
+        sign_weights, least = fit_limit(signs, foreign, guess != truth, self._weights(rows), self._unknown_share)
         confusion = np.zeros((classes, classes + 1), int)
         np.add.at(confusion, (truth, np.where(foreign | (signs @ sign_weights < least), classes, guess)), 1)
         return Head(size, sign_weights.tolist(), least, confusion.tolist())

@@ -8,8 +8,8 @@ from streamer.records import Floats, Integers
 from streamer.training import head
 from streamer.training.split import Mask
 
-# The shares of a model's own held-out crops that may be called foreign, and unknown for any reason.
-FOREIGN_SHARE, UNKNOWN_SHARE = 0.02, 0.07
+# The share of a model's own held-out crops that may be called foreign.
+FOREIGN_SHARE = 0.02
 # How certainty, likeness and nearness count towards familiarity, in standard deviations.
 SIGN_WEIGHTS = np.array([0.4, 2.0, 0.25])
 _LEAST_FOR_OPTICS = 40
@@ -41,11 +41,11 @@ def fit_screen(vectors: Floats, labels: Integers, others: Floats, held_vectors: 
     return Screen(*(array.astype(np.float32) for array in (origin, scale, centres, optics)))
 
 
-def fit_limit(signs: Floats, foreign: Mask, wrong: Mask, weights: Floats) -> tuple[Floats, float]:
+def fit_limit(signs: Floats, foreign: Mask, wrong: Mask, weights: Floats, most: float) -> tuple[Floats, float]:
     """The weights of the signs, and the least familiarity. A model that errs rarely also doubts rarely."""
     sign_weights = SIGN_WEIGHTS / np.maximum(signs.std(axis=0), [0.1, 0.02, 0.02])
     familiarity = signs @ sign_weights
-    share = min(UNKNOWN_SHARE, 0.7 * np.average(wrong, weights=weights)) - np.average(foreign, weights=weights)
+    share = min(most, 0.7 * np.average(wrong, weights=weights)) - np.average(foreign, weights=weights)
     if share * len(signs) < 3:
         lowest = familiarity.min()
         return sign_weights, float(lowest - (np.median(familiarity) - lowest) / 2 - 1)

@@ -71,6 +71,7 @@ def main() -> None:
         credit=CREDIT,
         fill_rows=76_000,
         unknown_share=0.07,
+        refit=False,
         curated=True,
         pictures=False,
     )

@@ -82,7 +82,7 @@ def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
     folds = split.folds(places, data.labels) if unseen is None else [unseen[rows]]
     if not any(fold.any() for fold in folds):
         raise InputError("Training needs at least two different images of some class.")
-    final = np.ones(len(rows), bool) if unseen is None else ~folds[0]
+    final = np.ones(len(rows), bool) if recipe.refit else ~folds[0]
 
     descriptor, arrays = _descriptor(recipe, data)
     originals = _describe(descriptor, data.crops, data.shapes)
@@ -98,18 +98,16 @@ def train(data: Dataset, recipe: Recipe, unseen: Mask | None = None) -> Trained:
 
     held = np.concatenate([np.flatnonzero(fold) for fold in folds])
     screens = [table.screen(final & ~fold, held) for fold in folds]
-    screen = screens[0] if unseen is not None else table.screen(final, held)
-    if unseen is None:
+    screen = screens[0]
+    if recipe.refit:
         # Crops that fitted the optics score cannot set its limit, so that stays with a fold's.
-        screen = screen._replace(
-            optics=screens[0].optics if len(folds) == 1 else np.mean([s.optics for s in screens], axis=0)
-        )
+        screen = table.screen(final, held)._replace(optics=np.mean([s.optics for s in screens], axis=0))
 
     sizes = sorted({max(1, len(chosen) // part) for part in (1, 4, 16)}, reverse=True)
     heads, members, c, guesses = [], {}, None, []
     for size in tqdm(sizes, "Fitting heads", unit="head", disable=None):
         c, fitted, scores, factor = table.cross_validate(size, folds, final, _C if c is None else (c,))
-        pipeline = fitted if unseen is not None else table.fit(size, final, c)
+        pipeline = table.fit(size, final, c) if recipe.refit else fitted
         head.sharpen(pipeline, factor)
         members[file.embedding_name(size)] = embedding_graph(originals.bags.take(chosen[:size]))
         members[file.head_name(size)] = head.export(pipeline, table.features(size, held[:2000]))
@@ -150,10 +148,9 @@ class _Table:
         recipe: Recipe,
     ) -> None:
         rng, rows, embed = random.Random(0), np.flatnonzero(fitted), Embedding(embedding_graph(chosen))
-        counts, variants = np.bincount(data.labels), recipe.variants
-        copies = np.clip(
-            recipe.fill_rows / len(counts) / counts - 1, min(variants, max(0.25, _LEAST_ROWS / len(rows) - 1)), variants
-        )[data.labels[rows]]
+        counts = np.bincount(data.labels)
+        to_fill, for_all = recipe.fill_rows / len(counts) / counts - 1, max(0.25, _LEAST_ROWS / len(rows) - 1)
+        copies = np.minimum(np.maximum(to_fill, for_all), recipe.variants)[data.labels[rows]]
         varied = np.repeat(rows, (copies + np.random.default_rng(0).random(len(rows))).astype(int))
         parts = [(embed(originals.bags), originals.vectors)]
         for start in tqdm(range(0, len(varied), 1024), "Describing variants", unit="k", disable=None, delay=1):

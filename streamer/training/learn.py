@@ -27,8 +27,12 @@ def learn(
     steps: int,
     rate: float = 0.01,
     checkpoint: Path | None = None,
+    mixing: float = 0.0,
 ) -> None:
-    """Train in place. With a `checkpoint` file, an interrupted run goes on from where it was."""
+    """Train in place. With a `checkpoint` file, an interrupted run goes on from where it was.
+
+    `mixing` is the share of steps in which pairs of crops are blended, so that a small set is not learned by heart.
+    """
     matrices = [p for name, p in model.named_parameters() if name.endswith(".matrix")][1:]
     others = [p for p in model.parameters() if not any(p is matrix for matrix in matrices)]
     optimisers = [
@@ -49,14 +53,21 @@ def learn(
     fast = torch.cpu._is_avx512_bf16_supported()
     first = schedules[0].last_epoch
     for step in tqdm(range(first, steps), "Training the network", steps, initial=first, unit="step", disable=None):
-        rows = np.searchsorted(chance, np.random.default_rng(step).random(BATCH) * chance[-1])
+        rng = np.random.default_rng(step)
+        rows = np.searchsorted(chance, rng.random(BATCH) * chance[-1])
         varied, outlines = vary([crops[i] for i in rows], [shapes[i] for i in rows], random.Random(step))
-        target = torch.from_numpy(labels[rows])
+        batch = [
+            torch.from_numpy(draw_all(varied, outlines)).float(),
+            torch.from_numpy(shape_features(outlines)),
+            F.one_hot(torch.from_numpy(labels[rows]), model.linear.out_features).float(),
+        ]
+        if rng.random() < mixing:
+            share = rng.uniform(0, 0.5)
+            batch = [torch.lerp(part, part.roll(1, 0), share) for part in batch]
+        canvases, features, target = batch
         model.train()
         with torch.autocast("cpu", enabled=fast):
-            direct, by_distance = model(
-                torch.from_numpy(draw_all(varied, outlines)), torch.from_numpy(shape_features(outlines))
-            )
+            direct, by_distance = model(canvases, features)
         loss = F.cross_entropy(direct, target, label_smoothing=0.1) + 0.3 * F.cross_entropy(by_distance, target)
         model.zero_grad()
         loss.backward()

@@ -28,6 +28,7 @@ class Recipe:
     variants: float = 6  # the most for each crop of a thin class
     fill_rows: int = 27_000  # thin classes are filled out to an equal share of this
     unknown_share: float = 0.06  # the most of its own held-out crops that the model may call unknown
+    refit: bool = True  # once the held-out crops have judged the head, fit it again with them
     curated: bool = False  # class sizes reflect the collectors' effort, not the water
     pictures: bool = True  # whether the file holds the prototypes' crops
 

@@ -10,8 +10,8 @@ from streamer.training.network import Classifier
 from streamer.training.recipe import Recipe
 from streamer.training.split import Mask
 
-_PASSES, _LEAST_STEPS, _MOST_STEPS = 40, 100, 4000
-_RATE = 0.004
+_PASSES, _LEAST_STEPS, _MOST_STEPS = 25, 100, 4000
+_RATE, _MIXING = 0.003, 0.5
 
 
 def tune(data: Dataset, recipe: Recipe, steps: int | None = None) -> Mask:
@@ -21,7 +21,7 @@ def tune(data: Dataset, recipe: Recipe, steps: int | None = None) -> Mask:
     torch.manual_seed(0)
     model = Classifier(export_network.load_weights(recipe.weights or b""), len(data.classes))
     steps = steps or min(max(_PASSES * len(seen.crops) // BATCH, _LEAST_STEPS), _MOST_STEPS)
-    learn(model, seen.crops, seen.shapes, seen.labels, steps, _RATE)
+    learn(model, seen.crops, seen.shapes, seen.labels, steps, _RATE, mixing=_MIXING)
     recipe.network = export_network.to_onnx(model.network, seen.crops, seen.shapes)
     recipe.weights = export_network.save_weights(model.network)
     return unseen

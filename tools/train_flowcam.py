@@ -15,6 +15,7 @@ from tqdm import tqdm
 from streamer.imaging.decode import crop_pixels
 from streamer.model.file import Domain
 from streamer.training import export_network, fit, split
+from streamer.training.dataset import prepare
 from streamer.training.evaluate import label_scores
 from streamer.training.labelled import Labelled
 from streamer.training.learn import learn
@@ -57,7 +58,7 @@ def main() -> None:
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)
 
-    data = fit.prepare(read_training_set(args.data))
+    data = prepare(read_training_set(args.data))
     unseen = split.held_out(data.crops, data.labels, share=0.08, most=250)
     seen = data.take(np.flatnonzero(~unseen))
     torch.manual_seed(0)

@@ -24,6 +24,7 @@ class Part(Struct):
     model: str | None
     tally: Tally = field(default_factory=Tally)
     settings: Json = {}
+    profile: Profile | None = None
     judged: int = 0
     foreign: int = 0
     wrong_scale: str | None = None
@@ -42,7 +43,6 @@ class RunState(Struct):
     windows: Windows
     parts: list[Part]
     ledger: Ledger = field(default_factory=Ledger)
-    profile: Profile | None = None
     total_volume_ml: float | None = None
     clock_shift_s: float | None = None
     closed: str | None = None  # end, idle or crowded

@@ -69,6 +69,7 @@ def train(
     """
     from streamer.model.file import ModelFile
     from streamer.training import fit, report
+    from streamer.training.dataset import prepare
     from streamer.training.evaluate import label_scores
     from streamer.training.labelled import read_labelled
     from streamer.training.recipe import recipe_for
@@ -79,7 +80,7 @@ def train(
         raise InputError("--tune adapts streamer's own learned network, not SIFT or another network.")
     if tune and not find_spec("torch"):
         raise InputError('--tune needs PyTorch. In streamer\'s folder, run: pip install ".[tune]"')
-    data, unseen = fit.prepare(read_labelled(labelled)), None
+    data, unseen = prepare(read_labelled(labelled)), None
     if tune:
         from streamer.training.tune import tune as tune_network
 

@@ -147,9 +147,8 @@ class Books:
             if parts[-1].tally.frames["processed"]:
                 self.close_window(output)
                 output.finished.append((self.key, len(parts)))
-                parts.append(Part(model))
-                if self.state.profile:
-                    self.state.profile = Profile(self.state.profile.bin_m, self.state.profile.apart)
+                profile = parts[-1].profile
+                parts.append(Part(model, profile=profile and Profile(profile.bin_m, profile.apart)))
             parts[-1].model = model
         return parts[-1]
 
@@ -174,8 +173,8 @@ class Books:
             self._backfilled, self._entered_at = backfill, now
         if windows.open:
             tallies.append(windows.open.tally)
-        if self.state.profile and header.depth_m is not None:
-            tallies.append(self.state.profile.tally_at(header.depth_m))
+        if (profile := self.state.parts[-1].profile) and header.depth_m is not None:
+            tallies.append(profile.tally_at(header.depth_m))
         return tallies
 
     def _organisms(self, job: Job, part: Part, output: Output) -> list[tuple[Organism, Odds]]:
@@ -215,7 +214,7 @@ class Books:
         self._woven.append(job.woven)
         against = self._woven.count(interlace == "none")
         if against >= 0.8 * _VOTES:
-            look = "two woven fields, so counts are doubled" if interlace == "none" else "one exposure, not two fields"
+            look = "two woven fields" if interlace == "none" else "one exposure, not two fields"
             self._contradiction = f"interlace is {interlace}, but the pictures look like {look}: check --interlace"
             job.header.notes += (self._contradiction,)
         elif against <= 0.2 * _VOTES:

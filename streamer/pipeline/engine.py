@@ -237,8 +237,8 @@ class Engine:
         if state := self.output.batch.states.get(key) or self._recall(key):
             return state
         profile = Profile(self.settings.bin_m, self.settings.casts == "each") if self.settings.bin_m else None
-        part = Part(self.model.hash if self.model else None)
-        return RunState(*key, Windows(self.settings.window_s), [part], profile=profile)
+        part = Part(self.model.hash if self.model else None, profile=profile)
+        return RunState(*key, Windows(self.settings.window_s), [part])
 
     def _open(self, state: RunState, now: float) -> _Run:
         if len(self._runs) >= MOST_OPEN_RUNS:

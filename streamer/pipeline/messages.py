@@ -8,7 +8,7 @@ import msgspec
 from streamer import __version__
 from streamer.abundance.correction import Correction
 from streamer.abundance.report import Scheme, report
-from streamer.abundance.state import RunState
+from streamer.abundance.state import Part, RunState
 from streamer.config import Casts
 from streamer.errors import InputError
 from streamer.model.labels import Labels
@@ -72,8 +72,8 @@ class Messages:
         body |= report(part.tally, self.scheme(part.model), state.frame_ml, part.misfit)
         if closed:
             body["closed"] = closed
-            if last and state.profile:
-                body["profile"] = list(self._profile(state, casts))
+            if part.profile:
+                body["profile"] = list(self._profile(state, part, casts))
         return body
 
     def window(self, state: RunState, closed: ClosedWindow) -> Json:
@@ -87,10 +87,9 @@ class Messages:
             | report(window.tally, self.scheme(part.model), state.frame_ml, part.misfit)
         )
 
-    def _profile(self, state: RunState, casts: Casts) -> Iterator[Json]:
-        part = state.parts[-1]
+    def _profile(self, state: RunState, part: Part, casts: Casts) -> Iterator[Json]:
         scheme = self.scheme(part.model)
-        for cast, direction, top, bottom, tally in state.profile.rows(casts) if state.profile else ():
+        for cast, direction, top, bottom, tally in part.profile.rows(casts) if part.profile else ():
             body = report(tally, scheme, state.frame_ml, part.misfit)
             kept = ("frames", "volume_ml", "objects", "per_litre", "per_litre_95", "classes", "groups", "reason")
             place = {"cast": cast, "direction": direction, "top_m": top, "bottom_m": bottom}

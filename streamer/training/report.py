@@ -12,8 +12,8 @@ from sklearn.metrics import confusion_matrix
 
 from streamer.model.file import ModelFile
 from streamer.records import Json
+from streamer.training.dataset import THIN
 from streamer.training.evaluate import label_scores
-from streamer.training.fit import THIN
 
 _STYLE = (
     "body{font:15px system-ui;margin:2em auto;max-width:75em;padding:0 1em}table{border-collapse:collapse;width:100%}"

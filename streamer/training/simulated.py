@@ -10,6 +10,7 @@ from streamer.records import Image
 from streamer.sources.drawings import KINDS
 from streamer.sources.simulator import HEIGHT, WIDTH, Simulator
 from streamer.training import fit
+from streamer.training.dataset import prepare
 from streamer.training.labelled import Labelled
 from streamer.training.recipe import Recipe
 
@@ -33,4 +34,4 @@ def simulated_crops(per_kind: int, seed: int) -> Labelled:
 def demo_model() -> Model:
     network = file.read(file.SHIPPED)[file.NETWORK]
     recipe = Recipe(prototypes=20, network=network, domain=Domain("simulated VPR"), variants=0.5)
-    return Model(ModelFile(fit.train(fit.prepare(simulated_crops(80, seed=1)), recipe).model, "demo"))
+    return Model(ModelFile(fit.train(prepare(simulated_crops(80, seed=1)), recipe).model, "demo"))

@@ -31,5 +31,5 @@ def held_out(crops: Sequence[Image], labels: Integers, share: float, most: int) 
 def folds(places: Integers, labels: Integers) -> list[Mask]:
     """Quarters to hold out in turn; one is enough of a large set. Every class keeps an image to fit on."""
     several = np.isin(labels, labels[places > 0])
-    quarters = [several & (places % 4 == quarter) for quarter in range(1 if len(labels) > 4000 else 4)]
+    quarters = [several & (places % 4 == quarter) for quarter in range(1 if len(labels) > 1500 else 4)]
     return [quarter for quarter in quarters if quarter.any()]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from streamer.training import export_network, split
-from streamer.training.fit import Dataset
+from streamer.training.dataset import Dataset
 from streamer.training.learn import BATCH, learn
 from streamer.training.network import Classifier
 from streamer.training.recipe import Recipe

@@ -1,11 +1,9 @@
 import io
 import json
 import shutil
-import sqlite3
 import subprocess
 import sys
 import zipfile
-from contextlib import closing
 
 import cv2
 import numpy as np
@@ -19,6 +17,7 @@ from streamer.errors import InputError
 from streamer.imaging.measure import measure
 from streamer.model import classifier, file
 from streamer.pipeline.messages import expand_groups
+from streamer.store import people
 from streamer.training import head
 from streamer.training.labelled import read_labelled
 
@@ -130,8 +129,8 @@ def test_visual_plankton_lists(shapes, tmp_path):
 
 def test_a_data_folder_gives_the_latest_of_peoples_labels(shapes, tmp_path):
     play([message("rois", 0, *[(shapes / f"rod/{n}.png").read_bytes() for n in range(3)])], data=tmp_path)
-    with closing(sqlite3.connect(tmp_path / "streamer.db")) as db, db:
-        db.executemany("INSERT INTO labels VALUES (NULL, ?, ?, 0)", [(1, "ring"), (3, "stick"), (1, "rod")])
+    people.give_labels(tmp_path, {1: "ring", 3: "stick"}, "picked")
+    people.give_labels(tmp_path, {1: "rod"}, "picked")
     labelled = read_labelled([tmp_path])
     assert labelled.labels == ["rod", "stick"]
     assert np.array_equal(labelled.crops[1], cv2.imread(str(shapes / "rod/2.png"), 0))

@@ -1,5 +1,4 @@
 import json
-import sqlite3
 from contextlib import closing
 
 import numpy as np
@@ -14,7 +13,7 @@ from streamer.errors import InputError
 from streamer.model import classifier
 from streamer.pipeline.engine import Engine
 from streamer.sources.sensors import SensorLog
-from streamer.store import pictures, schema
+from streamer.store import people, pictures, schema, writer
 from streamer.store.writer import Store
 
 
@@ -62,8 +61,7 @@ def test_the_quota_takes_from_the_commonest_class_and_spares_labelled_pictures(t
         *((shapes / f"{k}/0.png").read_bytes() for k in ("rod", "ring")),
     )
     play([*crops(range(3), ring), *crops(range(3, 6), rod)], model, tmp_path)
-    with closing(sqlite3.connect(tmp_path / "streamer.db")) as db, db:
-        db.execute("INSERT INTO labels VALUES (NULL, 4, 'stick', 0)")
+    people.give_labels(tmp_path, {4: "stick"}, "picked")
     quota = 3 * (len(ring) + 32) + 8.5 * (len(rod) + 32)
     counts = play(crops(range(6, 40), rod), model, tmp_path, picture_quota_gb=quota / 1e9).counts
     assert [n for (n,) in query(tmp_path, "SELECT object_id FROM pictures ORDER BY 1")] == [1, 2, 3, 4, *range(34, 41)]
@@ -84,7 +82,7 @@ def test_an_alert_comes_before_pictures_that_no_model_has_seen_are_given_up(benc
 def test_formats_migrate_in_whole_steps_and_a_newer_one_is_refused(tmp_path, monkeypatch):
     play(crops(range(2)), data=tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "CREATE TABLE a (x)", "CREATE TABLE b (x); NONSENSE"])
+        patch.setattr(writer, "MIGRATIONS", [*schema.MIGRATIONS, "CREATE TABLE a (x)", "CREATE TABLE b (x); NONSENSE"])
         with pytest.raises(InputError, match="cannot be opened"):
             Store(tmp_path, config.Settings())
     assert query(

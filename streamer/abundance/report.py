@@ -109,14 +109,7 @@ def report(tally: Tally, scheme: Scheme, frame_ml: float | None = None, misfit: 
 
 def _water(tally: Tally, frame_ml: float | None) -> tuple[Sample, float | None, str | None]:
     """The counts that have a volume, that volume, and the reason if there is none."""
-    measured, unmeasured = tally.measured, tally.unmeasured
-    if frame_ml and unmeasured.frames:
-        both = Sample()
-        both.merge(unmeasured)
-        both.amount *= frame_ml
-        both.extra_amount *= frame_ml
-        both.merge(measured)
-        return both, both.amount, None
+    measured = tally.in_water(frame_ml)
     if measured.amount:
         return measured, measured.amount, None
     if tally.frames["processed"]:

@@ -72,6 +72,17 @@ class Tally(Struct, omit_defaults=True):
         """Every frame of the stretch, whatever became of it."""
         return sum(self.frames.values()) - self.frames["repeated"]
 
+    def in_water(self, frame_ml: float | None) -> Sample:
+        """The counts that have a volume. `frame_ml` serves the frames that came without one."""
+        if not (frame_ml and self.unmeasured.frames):
+            return self.measured
+        both = Sample()
+        both.merge(self.unmeasured)
+        both.amount *= frame_ml
+        both.extra_amount *= frame_ml
+        both.merge(self.measured)
+        return both
+
     def add_processed(
         self,
         frames: int,

@@ -24,7 +24,7 @@ class FocusSheet:
         return self._counts.total()
 
     def add(self, objects: Iterable[Sighted]) -> None:
-        for organism, _, picture in objects:
+        for organism, *_, picture in objects:
             if organism.focus is not None and picture is not None:
                 step = int(organism.focus * _STEPS)
                 self._counts[step] += 1

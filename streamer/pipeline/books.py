@@ -173,6 +173,8 @@ class Books:
             self._backfilled, self._entered_at = backfill, now
         if windows.open:
             tallies.append(windows.open.tally)
+            if header.depth_m is not None:
+                tallies.append(windows.open.layer(header.depth_m))
         if (profile := self.state.parts[-1].profile) and header.depth_m is not None:
             tallies.append(profile.tally_at(header.depth_m))
         return tallies
@@ -187,11 +189,11 @@ class Books:
         for description in job.descriptions:
             part.judged += description.verdict.label is not None
             part.foreign += description.verdict.foreign
-        organisms, batch = [], output.batch
+        organisms, batch, window = [], output.batch, self.state.windows.open
         for organism, odds, candidate in organisms_of(job, named=not part.misfit):
             organisms.append((organism, odds))
             picture = candidate.crop if candidate.file is None else bytes(candidate.file) or None
-            batch.objects.append(Sighted(organism, len(self.state.parts), picture))
+            batch.objects.append(Sighted(organism, len(self.state.parts), window.number if window else 0, picture))
             batch.picture_bytes += len(candidate.file or b"") or getattr(picture, "size", 0)
         if organisms:
             output.frames.append([organism for organism, _ in organisms])

@@ -43,7 +43,7 @@ class Messages:
         self._schemes: dict[str | None, Scheme] = {None: Scheme()}
         expanded = expand_groups(groups, labels.classes if labels else [])
         if labels:
-            self._schemes[labels.hash] = _scheme(labels, expanded)
+            self._schemes[labels.hash] = scheme_of(labels, expanded)
 
     def totals(self, output: Output, casts: Casts) -> list[Json]:
         """Put every total that changed in the batch, to be stored, and return the final ones."""
@@ -100,7 +100,7 @@ class Messages:
             labels = self._labels_of(str(model))
             if labels is None:
                 raise InputError(f"The data folder has counts by model {model}, but not that model's classes.")
-            self._schemes[model] = _scheme(labels, {})
+            self._schemes[model] = scheme_of(labels, {})
         return self._schemes[model]
 
 
@@ -110,7 +110,7 @@ def objects_message(organisms: Sequence[Organism]) -> Json:
     return identity | {"objects": [organism._asdict() for organism in organisms]}
 
 
-def _scheme(labels: Labels, groups: Mapping[str, Sequence[str]]) -> Scheme:
+def scheme_of(labels: Labels, groups: Mapping[str, Sequence[str]]) -> Scheme:
     correction = Correction(labels.confusion, labels.prior) if labels.confusion else None
     return Scheme(labels.hash, [*labels.classes, UNKNOWN], groups, correction)
 

@@ -20,6 +20,7 @@ class ClosedWindow(NamedTuple):
 class Sighted(NamedTuple):
     organism: Organism
     part: int
+    window: int
     picture: Image | Buffer | None  # our own crop's pixels, or the instrument's file
 
 

@@ -11,6 +11,7 @@ import zstandard
 
 from streamer.imaging.decode import crop_pixels
 from streamer.records import Image
+from streamer.store import people
 from streamer.store.batch import Sighted
 
 # Pictures lie on one shelf for each class. This one holds those that no model has seen.
@@ -55,7 +56,7 @@ class Archive:
         self.bytes = shelves.total()
 
     def _rows(self, first_id: int, objects: Sequence[Sighted], shelves: Counter[str]) -> Iterator[tuple[object, ...]]:
-        for object_id, (organism, _, picture) in enumerate(objects, first_id):
+        for object_id, (organism, *_, picture) in enumerate(objects, first_id):
             if picture is None:
                 continue
             width = picture.shape[1] if isinstance(picture, np.ndarray) else None
@@ -70,14 +71,18 @@ class Archive:
         while (excess := shelves.total() - room) > 0 and open_shelves:
             shelf = max(open_shelves, key=lambda name: (name != UNSEEN, shelves[name], name))
             oldest = self._db.execute(
-                "SELECT object_id, length(data) FROM pictures WHERE shelf = ? AND NOT EXISTS"
-                " (SELECT 1 FROM labels WHERE labels.object_id = pictures.object_id) ORDER BY object_id LIMIT ?",
+                "SELECT object_id, length(data) FROM pictures WHERE shelf = ? ORDER BY object_id LIMIT ?",
                 (shelf, _DROP_AT_ONCE),
             ).fetchall()
             if not oldest:
                 open_shelves.remove(shelf)
             rival = max((shelves[other] for other in open_shelves - {shelf, UNSEEN}), default=0)
+            labelled = people.ever_labelled(self._folder, [object_id for object_id, _ in oldest])
             for object_id, size in oldest:
+                if object_id in labelled:
+                    # Off its shelf, it is never considered again.
+                    self._db.execute("UPDATE pictures SET shelf = NULL WHERE object_id = ?", (object_id,))
+                    continue
                 self._db.execute("DELETE FROM pictures WHERE object_id = ?", (object_id,))
                 shelves[shelf] -= size + _ROW_BYTES
                 if (excess := excess - size - _ROW_BYTES) <= 0 or shelves[shelf] < 0.95 * rival:

@@ -1,24 +1,40 @@
 """Reads a data folder, live or not. It never writes, so the daemon's connection stays the only one that does."""
 
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from streamer.errors import InputError
 from streamer.records import Image
+from streamer.store import people
+from streamer.store.people import PEOPLE
 from streamer.store.pictures import pixels
-from streamer.store.schema import DATABASE, version_of
+from streamer.store.schema import DATABASE, MIGRATIONS, version_of
 
 
 def connect(folder: Path) -> closing[sqlite3.Connection]:
+    """The tables of `streamer.db` and of `people.db`, whose names differ, on one connection."""
     if not (folder / DATABASE).is_file():
         raise InputError(f"{folder} is not a data folder: it has no {DATABASE}.")
-    db = sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)
+    db = sqlite3.connect(_uri(folder / DATABASE, "ro"), uri=True, timeout=20)
     try:
-        version_of(db, folder)
-    except (sqlite3.Error, InputError):
+        version_of(db, folder, MIGRATIONS)
+        if (folder / PEOPLE).is_file():
+            with people.writing(folder):
+                # Not read-only, or what a killed writer left could not be rolled back.
+                db.execute("ATTACH ? AS people", (_uri(folder / PEOPLE, "rw"),))
+        else:
+            with closing(sqlite3.connect(":memory:")) as empty:
+                empty.executescript(";".join(people.MIGRATIONS))
+                db.execute("ATTACH ':memory:' AS people")
+                db.deserialize(empty.serialize(), name="people")
+    except (sqlite3.Error, InputError) as error:
         db.close()
+        if getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+            raise InputError(f"The data folder {folder} is damaged: {error}.") from error
         raise
     return closing(db)
 
@@ -26,26 +42,33 @@ def connect(folder: Path) -> closing[sqlite3.Connection]:
 def labelled_pictures(folder: Path) -> Iterator[tuple[int, str, Image]]:
     """Each object that a person has labelled, with the latest label."""
     with connect(folder) as db:
-        rows = db.execute(
-            "SELECT object_id, label, width, data FROM labels JOIN pictures USING (object_id)"
-            " WHERE id IN (SELECT max(id) FROM labels GROUP BY object_id) ORDER BY object_id"
-        )
-        for object_id, label, width, data in rows:
-            yield object_id, label, pixels(width, data)
+        for object_id, label in db.execute("SELECT object_id, label FROM current_labels ORDER BY 1").fetchall():
+            for row in db.execute("SELECT width, data FROM pictures WHERE object_id = ?", (object_id,)).fetchall():
+                yield object_id, label, pixels(*row)
 
 
 def backup(folder: Path, target: Path) -> None:
-    """Copy one moment of a folder into a new data folder."""
+    """Copy a folder into a new data folder. Each database is copied as it stands at one moment."""
     if (target / DATABASE).exists():
         raise InputError(f"{target} already holds a data folder. Give a new name.")
-    partial = target / f"{DATABASE}.partial"
-    with connect(folder) as db:
-        target.mkdir(parents=True, exist_ok=True)
-        partial.unlink(missing_ok=True)
-        try:
-            with closing(sqlite3.connect(partial)) as copy:
-                db.backup(copy)
-        except sqlite3.Error:
-            partial.unlink(missing_ok=True)
-            raise
-    partial.replace(target / DATABASE)
+    with connect(folder):
+        # The main file goes last, so that it holds whatever the others refer to, and its presence means all is there.
+        files = [*sorted({*folder.rglob("*.db"), *folder.glob("models/*")} - {folder / DATABASE}), folder / DATABASE]
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", dir=target) as partial:
+        for number, path in enumerate(files):
+            if path.suffix != ".db":
+                shutil.copyfile(path, Path(partial, str(number)))
+                continue
+            with (
+                closing(sqlite3.connect(_uri(path, "ro"), uri=True, timeout=20)) as source,
+                closing(sqlite3.connect(Path(partial, str(number)))) as copy,
+            ):
+                source.backup(copy)
+        for number, path in enumerate(files):
+            (place := target / path.relative_to(folder)).parent.mkdir(exist_ok=True)
+            Path(partial, str(number)).replace(place)
+
+
+def _uri(path: Path, mode: str) -> str:
+    return f"{path.resolve().as_uri()}?mode={mode}"

@@ -12,11 +12,12 @@ from streamer.config import Settings
 from streamer.errors import InputError
 from streamer.model.labels import Labels
 from streamer.records import Organism
+from streamer.store import results
 from streamer.store.batch import Batch, RunKey
 from streamer.store.pictures import Archive
-from streamer.store.schema import DATABASE, migrate
+from streamer.store.schema import DATABASE, MIGRATIONS, migrate, text
 
-_COLUMNS = ("id", "run_id", "part", "start_id", *Organism._fields[2:])
+_COLUMNS = ("id", "run_id", "part", "window", "start_id", *Organism._fields[2:])
 _INSERT_OBJECT = f"INSERT INTO objects ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 _PRAGMAS = ("page_size = 8192", "journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {64 * 2**20}")
 
@@ -25,12 +26,12 @@ class Store:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        self._lock = _lock(folder)
+        self._lock = lock(folder)
         self._db = sqlite3.connect(folder / DATABASE, isolation_level=None, check_same_thread=False)
         try:
             for pragma in _PRAGMAS:
                 self._db.execute(f"PRAGMA {pragma}")
-            migrate(self._db, folder)
+            migrate(self._db, folder, MIGRATIONS)
         except (sqlite3.Error, InputError) as error:
             self.close()
             if isinstance(error, InputError):
@@ -42,7 +43,7 @@ class Store:
 
     def begin(self, settings: Settings, labels: Labels | None) -> None:
         """Say which settings and model are behind the results that follow. They are written with the first."""
-        self._start = time.time(), __version__, _text(settings)
+        self._start = time.time(), __version__, text(settings)
         self._start_id: int | None = None
         if labels:
             self._labels[labels.hash] = labels
@@ -78,54 +79,35 @@ class Store:
 
     def _record_start(self) -> int:
         self._db.executemany(
-            "INSERT OR IGNORE INTO models VALUES (?, ?)", [(h, _text(m)) for h, m in self._labels.items()]
+            "INSERT OR IGNORE INTO models VALUES (?, ?)", [(h, text(m)) for h, m in self._labels.items()]
         )
         return self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?, ?)", self._start).lastrowid or 0
 
     def _write(self, batch: Batch, start_id: int) -> None:
-        db, ids = self._db, {}
-        for key, state in batch.states.items():
-            (ids[key],) = db.execute(
-                "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?) ON CONFLICT (source, run)"
-                " DO UPDATE SET open = excluded.open, state = excluded.state RETURNING id",
-                (*key, state.closed is None, _text(state)),
-            ).fetchall()[0]
-        db.executemany(
-            "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?)",
-            [(ids[key], part, body["model"], _text(body)) for (key, part), body in batch.counts.items()],
-        )
-        for key, part, window, settings in batch.windows:
-            place = window.start, window.end, *(window.position or (None, None))
-            texts = map(_text, (window.means(), settings, window))
-            db.execute(
-                "INSERT INTO windows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (ids[key], part, start_id, *place, *texts),
-            )
+        db, ids = self._db, results.write(self._db, batch, start_id)
         db.executemany("INSERT INTO alerts VALUES (NULL, :time, :kind, :subject, :state, :message)", batch.alerts)
         first_id = db.execute("SELECT coalesce(max(id), 0) + 1 FROM objects").fetchone()[0]
         numbered = enumerate(batch.objects, first_id)
-        db.executemany(_INSERT_OBJECT, ((n, ids[o[:2]], part, start_id, *o[2:]) for n, (o, part, _) in numbered))
+        db.executemany(
+            _INSERT_OBJECT, ((n, ids[o[:2]], part, window, start_id, *o[2:]) for n, (o, part, window, _) in numbered)
+        )
         self.archive.add(first_id, batch.objects)
 
 
-def _text(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-def _lock(folder: Path) -> sqlite3.Connection:
+def lock(folder: Path, name: str = "writer") -> sqlite3.Connection:
     """SQLite's own file lock works on every system, and goes when the process does."""
     try:
-        lock = sqlite3.connect(folder / "writer.lock", timeout=1, isolation_level=None, check_same_thread=False)
+        held = sqlite3.connect(folder / f"{name}.lock", timeout=1, isolation_level=None, check_same_thread=False)
     except sqlite3.Error as error:
         raise InputError(f"The data folder {folder} cannot be written to: {error}.") from error
     try:
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
+        held.execute("PRAGMA journal_mode = OFF")
+        held.execute("BEGIN EXCLUSIVE")
     except sqlite3.Error as error:
-        lock.close()
+        held.close()
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise InputError(
                 f"Another streamer is writing to {folder}. Stop it, or give another --data folder."
             ) from error
         raise InputError(f"The data folder {folder} cannot be written to: {error}.") from error
-    return lock
+    return held

@@ -1,0 +1,1 @@
+"""What a data folder holds, with people's amendments applied. The dashboard and every export read through it."""

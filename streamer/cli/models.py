@@ -109,7 +109,7 @@ def classify(images: tuple[Path, ...], model: str, prototypes: int | None, as_js
     IMAGES are image files, folders or zips.
     """
     from streamer.abundance.state import misfit
-    from streamer.cli import sheets
+    from streamer.exports import sheets
     from streamer.model import classifier
     from streamer.pipeline.files import classify_files
 

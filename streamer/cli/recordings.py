@@ -71,8 +71,8 @@ def process(
     import sys
 
     from streamer.alerts import Board, about_run
-    from streamer.cli import sheets
     from streamer.daemon import setup
+    from streamer.exports import sheets
     from streamer.pipeline import offline
     from streamer.pipeline.books import Output
     from streamer.records import Organism

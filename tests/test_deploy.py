@@ -24,7 +24,7 @@ def test_units_are_valid_and_hardened(tmp_path, name):
     if not shutil.which("systemd-analyze"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs systemd-analyze")
     # The check insists that the programs exist.
-    text = re.sub(r"(Exec\w+=)\S+", rf"\1{shutil.which('true')}", (PROJECT / "systemd" / name).read_text())
+    text = re.sub(r"(?m)^(Exec\w+=)\S+", rf"\1{shutil.which('true')}", (PROJECT / "systemd" / name).read_text())
     (tmp_path / name).write_text(text)
     assert run("systemd-analyze", "verify", "--recursive-errors=no", tmp_path / name) == ""
     report = run("systemd-analyze", "security", "--offline=true", tmp_path / name)

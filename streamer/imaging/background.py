@@ -155,6 +155,6 @@ def _without_organisms(exposures: Sequence[Image]) -> Image:
     distance = np.abs(candidates.astype(np.int16) - smooth[standing_out])
     least = np.take_along_axis(candidates, distance.argmin(0)[None], 0)[0]
     # Dirt is in every exposure, and the median is its better estimate.
-    passing = cv2.absdiff(least, median[standing_out]) > LEAST_THRESHOLD // 2 if len(least) else least > 0
-    median[standing_out] = np.where(passing.ravel(), least, median[standing_out])
+    passing = np.abs(least.astype(np.int16) - median[standing_out]) > LEAST_THRESHOLD // 2
+    median[standing_out] = np.where(passing, least, median[standing_out])
     return median

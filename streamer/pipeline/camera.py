@@ -8,12 +8,13 @@ from streamer.imaging.background import Background, Fit, is_frozen
 from streamer.imaging.detect import Blob, Detector, territory_pixels
 from streamer.imaging.pixels import square_pixels
 from streamer.imaging.stuck import Sightings
-from streamer.pipeline.job import Candidate, Job
-from streamer.records import Buffer, Image
+from streamer.pipeline.job import Candidate, Job, Preview
+from streamer.records import Box, Buffer, Image
 
 # Exposures that a new background is learned from. Their frames wait for it, so none goes uncounted.
 LEARN_FROM = 5
 _ABSORB_AFTER = 8
+_PREVIEW_FRAMES = 30
 
 
 class _Frame(NamedTuple):
@@ -34,6 +35,7 @@ class Camera:
         self._held: list[_Frame] = []
         self._sightings = Sightings(memory=2)
         self._exposures = 0
+        self.preview: Preview | None = None
 
     @property
     def bytes(self) -> int:
@@ -135,7 +137,8 @@ class Camera:
 
     def _search(self, job: Job, field: int, image: Image, background: Background) -> None:
         header = job.header
-        blobs = self._detector.find(image, background.image, header.threshold or background.threshold)
+        threshold, passed_over = header.threshold or background.threshold, list[tuple[str, Box]]()
+        blobs = self._detector.find(image, background.image, threshold)
         self._exposures += 1
         present: list[tuple[Blob, int]] = []
         for blob in blobs:
@@ -148,10 +151,9 @@ class Camera:
         for blob, repeats in present:
             if repeats >= _ABSORB_AFTER:
                 background.absorb(image, blob.window, territory_pixels(blob))
-            if repeats >= stuck_after:
-                job.left_out.append("stuck")
-            elif blob.cut:
-                job.left_out.append("edge")
+            if rule := "stuck" if repeats >= stuck_after else "edge" if blob.cut else None:
+                job.left_out.append(rule)
+                passed_over.append((rule, blob.box))
             else:
                 x, y, width, height = blob.box
                 crop = square_pixels(blob.crop, header.um_per_px)
@@ -159,6 +161,9 @@ class Camera:
                     Candidate(crop, header.seq, field, x + self._origin[0], y + self._origin[1], width, height)
                 )
         background.follow(image, [blob.window for blob in blobs])
+        # In sparse water, a picture with something in it says more than the very latest.
+        if present or not self.preview or abs(header.seq - self.preview.job.header.seq) > _PREVIEW_FRAMES:
+            self.preview = Preview(job, field, image, self._origin, threshold, passed_over)
 
 
 def _unusable(job: Job, reason: str) -> Job:

@@ -19,7 +19,7 @@ from streamer.overrides import Overrides
 from streamer.pipeline.books import Books, Output
 from streamer.pipeline.camera import Camera
 from streamer.pipeline.describe import Describer, Task
-from streamer.pipeline.job import Description, Job
+from streamer.pipeline.job import Description, Job, Preview
 from streamer.pipeline.organisms import tasks_for
 from streamer.pipeline.vendor_crops import VendorCrops
 from streamer.sources.sensors import SensorLog
@@ -77,6 +77,11 @@ class Engine:
     @property
     def camera_bytes(self) -> int:
         return sum(run.camera.bytes for run in self._runs.values())
+
+    @property
+    def previews(self) -> dict[RunKey, Preview]:
+        """Call it after `drain`, when their jobs are done."""
+        return {key: run.camera.preview for key, run in self._runs.items() if run.camera.preview}
 
     def resume(self, state: RunState, now: float) -> None:
         self._open(state, now)

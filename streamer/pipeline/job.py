@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from streamer.records import Buffer, Image, Verdict
+from streamer.records import Box, Buffer, Image, Verdict
 from streamer.wire import Header
 
 
@@ -31,6 +31,17 @@ class Description(NamedTuple):
     focus: float
     verdict: Verdict
     left_out: str | None  # the rule that excludes it
+
+
+class Preview(NamedTuple):
+    """One exposure and what was found in it, for the dashboard. `passed_over` is in the pixels of `image`."""
+
+    job: "Job"
+    field: int
+    image: Image
+    origin: tuple[int, int]  # of the region
+    threshold: int
+    passed_over: list[tuple[str, Box]]  # what the camera left out, and by which rule
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ Random = np.random.Generator
 def drawing(kind: str, rng: Random) -> Image:
     """One organism at a random size, angle and brightness, cut to its box."""
     sheet: Image = np.zeros((_SIDE, _SIDE), np.uint8)
-    KINDS[kind](sheet, rng)
+    (KINDS | NEWCOMERS)[kind](sheet, rng)
     turn = cv2.getRotationMatrix2D((_MIDDLE, _MIDDLE), rng.uniform(0, 360), rng.uniform(0.55, 0.95))
     sheet = cv2.GaussianBlur(cv2.warpAffine(sheet, turn, (_SIDE, _SIDE)), (0, 0), rng.uniform(0.6, 1.1))
     x, y, width, height = cv2.boundingRect(sheet)
@@ -78,6 +78,17 @@ def _marine_snow(sheet: Image, rng: Random) -> None:
         x, y = 0.95 * x + rng.uniform(-8, 8), 0.95 * y + rng.uniform(-8, 8)
 
 
+def _radiolarian(sheet: Image, rng: Random) -> None:
+    spines = int(rng.integers(12, 18))
+    for spine in range(spines):
+        angle, reach = math.tau * spine / spines, rng.uniform(42, 52)
+        _line(sheet, [(0, 0), (reach * math.cos(angle), reach * math.sin(angle))], 150)
+    _oval(sheet, 0, 0, 17, 17, 210)
+    _oval(sheet, 0, 0, 9, 9, 110)
+
+
+# The demo's model has not met these, so that there is something to teach it.
+NEWCOMERS: dict[str, Callable[[Image, Random], None]] = {"radiolarian": _radiolarian}
 KINDS: dict[str, Callable[[Image, Random], None]] = {
     "copepod": _copepod,
     "diatom_chain": _diatom_chain,

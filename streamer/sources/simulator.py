@@ -24,7 +24,11 @@ _LAYERS = {
     "medusa": (40.0, 35.0, 15.0),
     "arrow_worm": (50.0, 45.0, 12.0),
     "marine_snow": (90.0, 50.0, 35.0),
+    "radiolarian": (25.0, 20.0, 25.0),
 }
+# Every few minutes the tow crosses a bloom, which adds so many per litre at every depth.
+BLOOM_KIND, BLOOM_PER_LITRE = "medusa", 200.0
+_BLOOM_EVERY_S, _BLOOM_AT_S, _BLOOM_HALF_S = 300.0, 45.0, 14.0
 _GAP = 24
 _DIVE_S = 60.0
 
@@ -50,9 +54,8 @@ class Simulator(Source):
             depth = 30 - 27 * math.cos(math.tau * seconds / _DIVE_S)
             frame = np.empty((HEIGHT, WIDTH), np.uint8)
             for parity in (0, 1):
-                kinds = [
-                    k for k in KINDS for _ in range(self._rng.poisson(per_litre(k, depth, seconds) * FIELD_ML / 1000))
-                ]
+                means = {kind: per_litre(kind, depth, seconds) * FIELD_ML / 1000 for kind in _LAYERS}
+                kinds = [kind for kind, mean in means.items() for _ in range(self._rng.poisson(mean))]
                 picture, placed = self.exposure(kinds)
                 frame[parity::2] = picture[parity::2]
                 self.volume_ml += FIELD_ML
@@ -61,7 +64,8 @@ class Simulator(Source):
                 "temperature_c": round(11 - 5 * math.tanh((depth - 22) / 8), 3),
                 "salinity": round(32 + depth / 50, 3),
             }
-            place: Json = {"depth_m": round(depth, 2), "lat": 42.2 + seconds * 2e-5, "lon": -67.5 + seconds * 3e-5}
+            place: Json = {"depth_m": round(depth, 2), "lat": 42.2 + 2e-3 * math.sin(seconds / 70)}
+            place["lon"] = (seconds * 3e-5 + 112.5) % 360 - 180
             yield self.message("frame", seq, time=self._start + seconds, sensors=water, **place, **raw_fields(frame))
             seq += 1
         yield self.message("end", seq)
@@ -98,4 +102,5 @@ def per_litre(kind: str, depth_m: float, seconds: float) -> float:
     """Each kind keeps to a layer, and comes in patches along the track."""
     peak, middle, half = _LAYERS[kind]
     patch = 1 + 0.7 * math.sin(math.tau * seconds / 17 + middle)
-    return peak * patch * (0.1 + 0.9 * math.exp(-(((depth_m - middle) / half) ** 2)))
+    bloom = BLOOM_PER_LITRE * math.exp(-(((seconds % _BLOOM_EVERY_S - _BLOOM_AT_S) / _BLOOM_HALF_S) ** 4))
+    return (kind == BLOOM_KIND) * bloom + peak * patch * (0.1 + 0.9 * math.exp(-(((depth_m - middle) / half) ** 2)))

@@ -1,4 +1,4 @@
-"""What people add to a data folder: labels, notes, stations, amendments and acknowledgements.
+"""What people add to a data folder: labels, notes, stations, amendments, model swaps and acknowledgements.
 
 They have a file of their own, which any program may write to while the daemon runs. Rows are only ever added.
 """
@@ -34,6 +34,7 @@ MIGRATIONS = [
     CREATE TABLE stations (id INTEGER PRIMARY KEY, time REAL NOT NULL, name TEXT);
     CREATE TABLE amendments (
         id INTEGER PRIMARY KEY, time REAL NOT NULL, run_id INTEGER NOT NULL, change TEXT NOT NULL, why TEXT);
+    CREATE TABLE swaps (id INTEGER PRIMARY KEY, time REAL NOT NULL, configured TEXT, model TEXT);
     CREATE TABLE acknowledgements (
         kind TEXT NOT NULL, subject TEXT NOT NULL, raised REAL NOT NULL, time REAL NOT NULL,
         PRIMARY KEY (kind, subject, raised));

@@ -30,9 +30,9 @@ def write(db: sqlite3.Connection, batch: Batch, start_id: int) -> dict[RunKey, i
             (*key, state.closed is None, *extent, state.windows.length_s, state.frame_ml, text(state)),
         ).fetchall()[0]
     db.executemany(
-        "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)",
         [
-            (ids[key], part, body["model"], body.get("misfit"), body["objects"], text(body))
+            (ids[key], part, body["model"], body.get("misfit"), body["objects"], body.get("dilution"), text(body))
             for (key, part), body in batch.counts.items()
         ],
     )

@@ -25,10 +25,15 @@ class Station(NamedTuple):
 
 
 class Folder:
-    """Use it in a `with` block. No read holds a transaction open for long, so a live daemon is not hindered."""
+    """Use it in a `with` block. No read holds a transaction open for long, so a live daemon is not hindered.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._resources = path, ExitStack()
+    `model` chooses among results: each run's latest reclassification by default, `original` for those counted first,
+    or a model's hash. Query a run's `windows`, `pools`, `layers` and `objects` on `run.db`, where they follow that
+    choice under their plain names, with no prefix. `Folder.db` always holds the original ones.
+    """
+
+    def __init__(self, path: Path, model: str | None = None) -> None:
+        self.path, self.model, self._resources = path, model, ExitStack()
         self.db = self._resources.enter_context(reader.connect(path))
         self._schemes: dict[str | None, Scheme] = {None: Scheme()}
 

@@ -16,14 +16,14 @@ _model = click.option("--model", metavar="M", required=True, help=options.model_
 _out = click.option("--out", metavar="M", type=options.FILE, required=True, help="The model file to write.")
 
 
-def _write(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes) -> None:
     """In one step, so that a daemon which reloads never reads half a model."""
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(data)
     partial.replace(path)
 
 
-def _check_folder(path: Path) -> None:
+def check_folder(path: Path) -> None:
     if not path.resolve().parent.is_dir():
         raise InputError(f"The folder for {path} does not exist.")
 
@@ -74,7 +74,7 @@ def train(
     from streamer.training.labelled import read_labelled
     from streamer.training.recipe import recipe_for
 
-    _check_folder(out)
+    check_folder(out)
     recipe = recipe_for(**flags)
     if tune and not recipe.weights:
         raise InputError("--tune adapts streamer's own learned network, not SIFT or another network.")
@@ -86,7 +86,7 @@ def train(
 
         unseen = tune_network(data, recipe, tune_steps)
     trained = fit.train(data, recipe, unseen)
-    _write(out, trained.model)
+    write_whole(out, trained.model)
     truth, guess = ([data.classes[i] for i in column] for column in (trained.truth, trained.guess))
     page = out.with_name(f"{out.name}.html")
     page.write_text(report.training_report(ModelFile(trained.model, out.name), truth, guess), encoding="utf-8")
@@ -149,7 +149,7 @@ def evaluate(labelled: tuple[Path, ...], model: str, prototypes: int | None, plo
     from streamer.training.labelled import read_labelled
     from streamer.training.report import confusion_plot
 
-    _check_folder(plot)
+    check_folder(plot)
     chosen, data = classifier.load(model, prototypes), read_labelled(labelled)
     if strangers := sorted(set(data.labels) - set(chosen.card.classes)):
         log.warning(
@@ -184,8 +184,8 @@ def wrap(description: Path, out: Path) -> None:
     """Make a model of your own ONNX classifier, described in a TOML file."""
     from streamer.training.recipe import wrap_classifier
 
-    _check_folder(out)
-    _write(out, wrap_classifier(description))
+    check_folder(out)
+    write_whole(out, wrap_classifier(description))
     click.echo(f"Wrote {out}.")
 
 

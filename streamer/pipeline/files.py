@@ -22,7 +22,7 @@ Results = tuple[list[tuple[str, Verdict]], list[str]]
 
 def classify_files(paths: Sequence[Path], model: Model) -> Iterator[Results]:
     """Every path is checked before the first result."""
-    return _batches([file for path in paths for file in _files(path)], model)
+    return _batches([file for path in paths for file in image_files(path)], model)
 
 
 def _batches(files: list[_File], model: Model) -> Iterator[Results]:
@@ -39,7 +39,7 @@ def _batches(files: list[_File], model: Model) -> Iterator[Results]:
             yield list(zip(names, model.classify(crops, [measure(crop) for crop in crops]), strict=True)), errors
 
 
-def _files(path: Path) -> list[_File]:
+def image_files(path: Path) -> list[_File]:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     if path.is_file() and (path.suffix.lower() in IMAGE_SUFFIXES or not zipfile.is_zipfile(path)):

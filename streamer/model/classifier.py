@@ -15,6 +15,7 @@ from streamer.imaging.measure import Shape, measure
 from streamer.model import file
 from streamer.model.file import NETWORK, ModelFile
 from streamer.model.labels import Labels
+from streamer.model.lessons import Assessment, blend
 from streamer.model.novelty import Screen
 from streamer.records import UNKNOWN, Floats, Image, Odds, Verdict
 
@@ -48,7 +49,8 @@ class Model:
         # Another head gives other counts, so it is another model.
         variant = b"" if self.head is self.card.heads[0] else b"%d" % self.head.prototypes
         self.hash = hashlib.sha256(source.data + variant).hexdigest()[:12]
-        self.labels = Labels(self.hash, self.card.classes, self.head.confusion, self.card.prior, self.card.worms)
+        card, taught = self.card, max((lesson.until for lesson in self.card.lessons), default=0.0)
+        self.labels = Labels(self.hash, card.classes, self.head.confusion, card.prior, card.worms, taught)
         try:
             self._open(source)
         except InputError:
@@ -72,24 +74,35 @@ class Model:
         step = -(-len(crops) // max(1, round(len(crops) / BATCH))) or 1
         for start in range(0, len(crops), step):
             outlines = shapes[start : start + step]
-            probabilities, known, foreign = self._assess(crops[start : start + step], outlines)
+            probabilities, known, strange, *_ = self.assess(crops[start : start + step], outlines)
+            foreign = strange.tolist()
             odds, chance = _odds(probabilities), probabilities.max(axis=1).tolist()
             for i, shape in enumerate(outlines):
                 label = self.card.classes[odds[i][0][0]]
-                counted_as = label if known[i] and shape.area and not foreign[i] else UNKNOWN
+                counted_as = label if known[i] and shape.area else UNKNOWN
                 verdicts.append(Verdict(label, round(chance[i], 4), counted_as, foreign[i], odds[i]))
         return verdicts
 
+    def assess(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> Assessment:
+        """For one batch, what its verdicts are made from."""
+        found = self._assess_untaught(crops, shapes)
+        for lesson, graph in zip(self.card.lessons, self._lessons, strict=True):
+            found = blend(found, graph.run(found.vectors)[0], lesson.classes)
+        return found
+
     def _open(self, source: ModelFile) -> None:
         self._descriptor = descriptor_of(source)
-        if self.card.descriptors != "whole":
-            size = self.head.prototypes
+        self._lessons = [
+            Graph(source[file.lesson_name(n)], f"A lesson in {source.name}") for n in range(len(self.card.lessons))
+        ]
+        if size := self.head.prototypes:
             self._embedding = Embedding(source[file.embedding_name(size)], f"The embedding in {source.name}")
             self._classifier = Graph(source[file.head_name(size)], f"The head in {source.name}")
+        if self.card.descriptors != "whole":
             self._screen = Screen(*map(source.array, Screen._fields))
         blank = np.zeros((8, 8), np.uint8)
         classes = len(self.card.classes)
-        if self._assess([blank], [measure(blank)])[0].shape != (1, classes):
+        if self.assess([blank], [measure(blank)])[0].shape != (1, classes):
             raise source.damaged("its head and its classes differ in number")
         if self.head.confusion and (np.shape(self.head.confusion), len(self.card.prior)) != (
             (classes, classes + 1),
@@ -97,12 +110,17 @@ class Model:
         ):
             raise source.damaged("its confusions and its classes differ in number")
 
-    def _assess(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> tuple[Floats, list[bool], list[bool]]:
-        """Probabilities, and for each crop whether it is familiar and whether it is from other optics."""
+    def _assess_untaught(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> Assessment:
+        none = np.zeros(len(crops), bool)
         if self.card.descriptors == "whole" and isinstance(self._descriptor, OwnNetwork):
             probabilities = np.nan_to_num(self._descriptor.probabilities(crops, shapes))
-            return probabilities, (probabilities.max(axis=1) >= _LEAST_OWN_PROBABILITY).tolist(), [False] * len(crops)
+            return Assessment(probabilities, probabilities.max(axis=1) >= _LEAST_OWN_PROBABILITY, none)
         bags, vectors = self._descriptor(crops, shapes)
+        if not self.head.prototypes:
+            # All that this model knows is in its lessons.
+            even = np.full((len(crops), len(self._screen.centres)), 1 / len(self._screen.centres), np.float32)
+            vectors = np.nan_to_num(vectors)
+            return Assessment(even, none, self._screen.foreign(vectors), vectors, vectors[:, :0], bags)
         distances = self._embedding(bags)
         features = np.hstack([distances, vectors])
         # onnxruntime gives NaN an ordinary label.
@@ -111,8 +129,9 @@ class Model:
             features[~finite] = distances[~finite] = vectors[~finite] = 0
         probabilities = self._classifier.run(features, outputs=["probabilities"])[0]
         familiarity = (self._screen.signs(probabilities, distances, vectors) * self.head.sign_weights).sum(axis=1)
-        known = finite & (familiarity >= self.head.least_familiarity)
-        return probabilities, known.tolist(), self._screen.foreign(vectors).tolist()
+        foreign = self._screen.foreign(vectors)
+        known = finite & (familiarity >= self.head.least_familiarity) & ~foreign
+        return Assessment(probabilities, known, foreign, vectors, distances, bags)
 
 
 def _odds(probabilities: Floats) -> list[Odds]:

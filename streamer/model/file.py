@@ -41,6 +41,16 @@ class Head(Struct):
     confusion: list[list[float]] = []  # true class by counted class, `unknown` last
 
 
+class Lesson(Struct):
+    """One data folder's labels, as `streamer teach` added them."""
+
+    parent: str | None  # the hash of the model that was taught
+    since: float  # when the folder's first label was given, which tells one folder from another
+    until: float  # when its last one was
+    classes: list[int]
+    prototypes: int  # how many it put at the end of `prototype_classes`
+
+
 class Card(Struct, kw_only=True):
     format: int = FORMAT
     software: str
@@ -54,6 +64,7 @@ class Card(Struct, kw_only=True):
     domain: Domain = field(default_factory=Domain)
     network_input: NetworkInput | None = None
     credit: str | None = None
+    lessons: list[Lesson] = []
 
 
 class _Version(Struct):
@@ -119,6 +130,10 @@ def pack(card: Card, members: dict[str, bytes], arrays: dict[str, Floats]) -> by
 
 def embedding_name(prototypes: int) -> str:
     return f"embedding-{prototypes}.onnx"
+
+
+def lesson_name(number: int, part: str = "shares.onnx") -> str:
+    return f"lessons/{number}/{part}"
 
 
 def head_name(prototypes: int) -> str:

@@ -9,3 +9,4 @@ class Labels(Struct):
     confusion: list[list[float]] = []
     prior: list[float] = []
     worms: dict[str, int] = {}
+    taught_until: float = 0.0  # labels given up to this time may have trained it, and so cannot judge it

@@ -46,6 +46,9 @@ class Pictures:
             self._zip.close()
             raise InputError(f"{path} unpacks to over {_MOST_EXPANSION} times its size, which real pictures never do.")
 
+    def __reduce__(self) -> tuple[type["Pictures"], tuple[Path]]:
+        return Pictures, (self.path,)
+
     def __del__(self) -> None:
         if self._zip:
             self._zip.close()

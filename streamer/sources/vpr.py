@@ -14,6 +14,7 @@ from streamer.wire import Message
 
 DAY_FOLDER = re.compile(r"d(\d{1,3})$", re.IGNORECASE)
 HOUR = re.compile(r"h(\d\d)(ctd\.dat)?$", re.IGNORECASE)
+NO_CTD_LINE = "a crop has no CTD line, and so no depth or volume"
 _ROI = re.compile(r"roi\.(\d{8})\d+\.\w+$", re.IGNORECASE)
 _LINE = re.compile(r"\W*ctd(\d{8})\W(.*)", re.IGNORECASE)
 _DAY_MS = 86_400_000
@@ -63,7 +64,7 @@ class VprTow(Source):
         for stamp in sorted(self._rois):
             # With no line, the frame is not among those whose water was counted.
             orphans = [path.read_bytes() for path in self._rois.pop(stamp)]
-            yield self._frame(stamp, orphans, "a crop has no CTD line, and so no depth or volume", volumeless=True)
+            yield self._frame(stamp, orphans, NO_CTD_LINE, volumeless=True)
         if not self._ended and self._seq:
             self._ended = True
             yield self.message("end", self._seq, problems=tuple(self._problems))

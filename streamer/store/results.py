@@ -29,13 +29,12 @@ def write(db: sqlite3.Connection, batch: Batch, start_id: int) -> dict[RunKey, i
             " (excluded.open, excluded.start_time, excluded.end_time, excluded.frame_ml, excluded.state) RETURNING id",
             (*key, state.closed is None, *extent, state.windows.length_s, state.frame_ml, text(state)),
         ).fetchall()[0]
-    db.executemany(
-        "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)",
-        [
-            (ids[key], part, body["model"], body.get("misfit"), body["objects"], body.get("dilution"), text(body))
-            for (key, part), body in batch.counts.items()
-        ],
-    )
+    for (key, part), body in batch.counts.items():
+        totals = body["objects"], body["frames"]["processed"], body.get("dilution"), text(body)
+        db.execute(
+            "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (ids[key], part, body["model"], body.get("misfit"), *totals),
+        )
     for key, part, window, settings in batch.windows:
         place = window.start, window.end, *(window.position or (None, None))
         texts = map(text, (window.means(), settings, window))

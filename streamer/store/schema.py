@@ -21,7 +21,8 @@ MIGRATIONS = [
     CREATE INDEX open_runs ON runs (id) WHERE open;
     CREATE TABLE parts (
         run_id INTEGER NOT NULL REFERENCES runs, part INTEGER NOT NULL, model TEXT, misfit TEXT,
-        objects INTEGER NOT NULL, dilution REAL, counts TEXT NOT NULL, PRIMARY KEY (run_id, part));
+        objects INTEGER NOT NULL, processed INTEGER NOT NULL, dilution REAL, counts TEXT NOT NULL,
+        PRIMARY KEY (run_id, part));
     CREATE TABLE windows (
         id INTEGER PRIMARY KEY, run_id INTEGER NOT NULL REFERENCES runs, part INTEGER NOT NULL, number INTEGER NOT NULL,
         start_id INTEGER NOT NULL REFERENCES starts, start_time REAL NOT NULL, end_time REAL NOT NULL,

@@ -124,7 +124,8 @@ def pack(card: Card, members: dict[str, bytes], arrays: dict[str, Floats]) -> by
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for name, data in members.items():
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+            # Weights hardly shrink, and unpacking them would take half of the time that a model needs to load.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_STORED)
     return packed.getvalue()
 
 

@@ -18,8 +18,10 @@ from streamer.features.canvas import GROUND, draw_all, shape_features
 from streamer.imaging.measure import Shape
 from streamer.records import Floats, Image
 from streamer.training.network import Network
+from streamer.training.streamline import streamline
 
 _CALIBRATION_CROPS = 1024
+_LEVELS_PER_UNIT = 64
 
 
 class _Exported(nn.Module):
@@ -44,7 +46,7 @@ class _Exported(nn.Module):
             self.convolutions.append(convolution)
 
     def forward(self, canvases: Tensor, shapes: Tensor) -> tuple[Tensor, Tensor]:
-        x = (canvases.float() - GROUND).unsqueeze(1) / 64
+        x = (canvases.float() - GROUND).unsqueeze(1) / _LEVELS_PER_UNIT
         maps = [x := F.relu(convolution(x)) for convolution in self.convolutions]
         bags, pooled, summary = self.network.read(maps, shapes)
         means = [F.adaptive_avg_pool2d(m, 1).flatten(1) for m in maps[:-1]]
@@ -96,7 +98,7 @@ def to_onnx(network: Network, crops: Sequence[Image], shapes: Sequence[Shape]) -
             )
         finally:
             logging.disable(logging.NOTSET)
-        return quantised.read_bytes()
+        return streamline(quantised.read_bytes(), _LEVELS_PER_UNIT)
 
 
 def save_weights(network: Network) -> bytes:

@@ -115,7 +115,7 @@ class Daemon:
 
     def _publish(self, now: float, last: bool = False) -> None:
         engine, settings = self._engine, self._setup.settings
-        engine.drain()
+        engine.catch_up()
         engine.tick(now)
         self._inbox.budget_bytes = max(settings.memory_mb * 2**20 - engine.camera_bytes, settings.memory_mb * 2**18)
         output, open_runs = engine.collect(), engine.open_runs
@@ -176,6 +176,7 @@ class Daemon:
             self._reload_error = f"these settings change only at a restart: {', '.join(fixed)}" if fixed else None
             new = new._replace(settings=msgspec.structs.replace(new.settings, **{n: getattr(old, n) for n in fixed}))
             # What the old model counted is stored under the old settings.
+            self._engine.drain()
             self._publish(time.monotonic())
             self._engine.swap(*new)
             self._adopt(new)

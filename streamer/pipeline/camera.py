@@ -35,7 +35,8 @@ class Camera:
         self._held: list[_Frame] = []
         self._sightings = Sightings(memory=2)
         self._exposures = 0
-        self.preview: Preview | None = None
+        self._preview: Preview | None = None
+        self._earlier_preview: Preview | None = None
 
     @property
     def bytes(self) -> int:
@@ -46,6 +47,11 @@ class Camera:
     @property
     def learning(self) -> bool:
         return any(parity not in self._backgrounds for frame in self._held for parity in frame.exposures)
+
+    def finished_preview(self) -> Preview | None:
+        """The latest. While its crops are still with a helper, the one that was the latest when last asked for."""
+        earlier, self._earlier_preview = self._earlier_preview, self._preview
+        return next((preview for preview in (self._preview, earlier) if preview and preview.job.done), None)
 
     def read(self, job: Job, payload: Buffer) -> list[Job]:
         """Take a frame, and return the jobs that are now decided: none, this one, or earlier ones too."""
@@ -162,8 +168,8 @@ class Camera:
                 )
         background.follow(image, [blob.window for blob in blobs])
         # In sparse water, a picture with something in it says more than the very latest.
-        if present or not self.preview or abs(header.seq - self.preview.job.header.seq) > _PREVIEW_FRAMES:
-            self.preview = Preview(job, field, image, self._origin, threshold, passed_over)
+        if present or not self._preview or abs(header.seq - self._preview.job.header.seq) > _PREVIEW_FRAMES:
+            self._preview = Preview(job, field, image, self._origin, threshold, passed_over)
 
 
 def _unusable(job: Job, reason: str) -> Job:

@@ -18,10 +18,11 @@ from streamer.model.classifier import Model
 from streamer.overrides import Overrides
 from streamer.pipeline.books import Books, Output
 from streamer.pipeline.camera import Camera
-from streamer.pipeline.describe import Describer, Task
+from streamer.pipeline.describe import CROPS_AT_ONCE, PIXELS_AT_ONCE, Task
 from streamer.pipeline.job import Description, Job, Preview
 from streamer.pipeline.organisms import tasks_for
 from streamer.pipeline.vendor_crops import VendorCrops
+from streamer.pipeline.workers import Describer
 from streamer.sources.sensors import SensorLog
 from streamer.store.batch import RunKey
 from streamer.wire import Header, Message
@@ -30,7 +31,6 @@ MOST_OPEN_RUNS = 64
 IDLE_S = 600.0
 # A camera that pauses this long among its first frames gets a background from those alone.
 _PAUSE_S = 2.0
-_BATCH = 48
 _MOST_WAITING = 1000
 
 
@@ -67,6 +67,7 @@ class Engine:
         self._runs: dict[RunKey, _Run] = {}  # the longest idle first
         self._unsent: list[tuple[_Run, Job]] = []
         self._tasks: list[Task] = []
+        self._pixels = 0  # of those tasks
         self._now = 0.0
         self.output = Output()
 
@@ -80,8 +81,7 @@ class Engine:
 
     @property
     def previews(self) -> dict[RunKey, Preview]:
-        """Call it after `drain`, when their jobs are done."""
-        return {key: run.camera.preview for key, run in self._runs.items() if run.camera.preview}
+        return {key: preview for key, run in self._runs.items() if (preview := run.camera.finished_preview())}
 
     def resume(self, state: RunState, now: float) -> None:
         self._open(state, now)
@@ -115,15 +115,23 @@ class Engine:
                 job.reject(str(error))
         self._queue(run, decided)
         if len(run.jobs) > _MOST_WAITING:
+            self.drain()
+        # What is left waits for the camera, whatever the batches and workers were.
+        if len(run.jobs) > _MOST_WAITING:
             self._settle(run)
         self._describer.collect(wait=False)
 
     def drain(self, wait: bool = True) -> None:
         """Describe the crops that are waiting for a fuller batch."""
         if self._unsent:
-            waiting, tasks, self._unsent, self._tasks = self._unsent, self._tasks, [], []
+            waiting, tasks = self._unsent, self._tasks
+            self._unsent, self._tasks, self._pixels = [], [], 0
             self._describer.submit(tasks, lambda descriptions: self._finish(waiting, descriptions))
         self._describer.collect(wait)
+
+    def catch_up(self) -> None:
+        """Drain, unless helpers have a queue: they would stand idle while the results are stored."""
+        self.drain(wait=not self._describer.backed_up)
 
     def tick(self, now: float) -> None:
         """Let time pass, for the runs that have gone silent."""
@@ -134,6 +142,8 @@ class Engine:
             elif now - run.heard > _PAUSE_S:
                 if run.camera.learning:
                     self._settle(run)
+                elif run.jobs:
+                    self.drain()
                 run.books.idle(now, self.output)
 
     def collect(self) -> Output:
@@ -199,10 +209,11 @@ class Engine:
             if tasks := tasks_for(job) if job.candidates else None:
                 self._unsent.append((run, job))
                 self._tasks += tasks
+                self._pixels += sum([task.crop.size for task in tasks])
             else:
                 job.done = True
         self._commit(run)
-        if len(self._tasks) >= _BATCH:
+        if len(self._tasks) >= CROPS_AT_ONCE or self._pixels >= PIXELS_AT_ONCE:
             self.drain(wait=False)
 
     def _finish(self, waiting: list[tuple[_Run, Job]], descriptions: list[Description]) -> None:

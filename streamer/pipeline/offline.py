@@ -61,7 +61,7 @@ def process(
                 # The clock stands still: how long a recording takes to read must change nothing.
                 engine.submit(message, now=1.0)
             if message.kind == "end" or engine.output.pressing or time.monotonic() > due:
-                engine.drain()
+                engine.catch_up()
                 yield from collect()
                 engine.tick(1.0)
                 due = time.monotonic() + _STORE_EVERY_S

@@ -51,3 +51,11 @@ def test_the_canvas_is_indifferent_to(change):
     crops = [crop, change(crop)]
     ours, theirs = draw_all(crops, list(map(measure, crops)))
     assert cv2.absdiff(ours, theirs).mean() < 2
+
+
+def test_specks_are_left_out_and_near_pieces_kept():
+    crop = np.full((60, 120), 200, np.uint8)
+    crop[10:50, 10:50] = crop[20:24, 54:58] = crop[5:7, 100:102] = 50
+    crop[20:30, 20:30] = 200
+    shape = measure(crop)
+    assert (shape.pieces, shape.area, shape.length, shape.width) == (2, 40 * 40 + 4 * 4, 48, 40)

@@ -6,16 +6,8 @@ from streamer.abundance.ledger import Ledger
 from streamer.abundance.profile import Profile
 from streamer.abundance.tally import Tally
 from streamer.abundance.windows import Windows
+from streamer.model.novelty import misfit
 from streamer.records import Json
-
-# A model does not fit once most crops, and at least this many, look like another instrument's.
-_LEAST_FOREIGN = 5
-
-
-def misfit(foreign: int, judged: int) -> str | None:
-    if foreign >= _LEAST_FOREIGN and 2 * foreign > judged:
-        return "the model does not fit: most crops differ in size or optics from the pictures that it was trained on"
-    return None
 
 
 class Part(Struct):

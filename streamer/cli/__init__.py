@@ -1,5 +1,7 @@
 """The `streamer` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import sqlite3
@@ -34,6 +36,9 @@ for command in (
 
 
 def main() -> None:
+    # The pipeline makes many small records and no cycles, and at exit nothing is worth collecting.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     try:
         cli()
     except InputError as error:

@@ -108,9 +108,9 @@ def classify(images: tuple[Path, ...], model: str, prototypes: int | None, as_js
 
     IMAGES are image files, folders or zips.
     """
-    from streamer.abundance.state import misfit
     from streamer.exports import sheets
     from streamer.model import classifier
+    from streamer.model.novelty import misfit
     from streamer.pipeline.files import classify_files
 
     loaded, columns = classifier.load(model, prototypes), ("file", "label", "probability", "counted_as")

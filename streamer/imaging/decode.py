@@ -7,11 +7,14 @@ from streamer.errors import InputError
 from streamer.records import Buffer, Image
 from streamer.wire import Header
 
+_JPEG = b"\xff\xd8"
+_BRIGHTNESS = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
 
-def decode(data: Buffer) -> Image:
+
+def decode(data: Buffer, flags: int = cv2.IMREAD_UNCHANGED) -> Image:
     """An image file's pixels at their own depth: grey, BGR or BGRA."""
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error as error:
         too_large = "CV_IO_MAX_IMAGE" in str(error)
         raise InputError("an image is larger than 16 megapixels" if too_large else "an image is empty") from error
@@ -22,6 +25,11 @@ def decode(data: Buffer) -> Image:
     return image
 
 
+def decode_grey(data: Buffer) -> Image:
+    # A JPEG holds its brightness apart from its colours, which then need no unpacking.
+    return decode(data, _BRIGHTNESS) if data[:2] == _JPEG else grey(decode(data))
+
+
 def encode(image: Image) -> bytes:
     """A PNG file of grey or BGR pixels."""
     return cv2.imencode(".png", image)[1].tobytes()
@@ -30,10 +38,10 @@ def encode(image: Image) -> bytes:
 def frame_pixels(header: Header, data: Buffer) -> Image:
     """A frame in grey, at its own depth."""
     if header.encoding != "raw":
-        image = decode(data)
+        image = decode_grey(data)
         if (header.height or image.shape[0], header.width or image.shape[1]) != image.shape[:2]:
             raise InputError("the picture's size differs from the header's width and height")
-        return grey(image)
+        return image
     dtype = np.dtype("<u2" if header.dtype == "uint16" else "u1")
     height, width = header.height or 0, header.width or 0
     if len(data) != height * width * header.channels * dtype.itemsize:
@@ -72,5 +80,5 @@ def eight_bit(image: Image, bits: int) -> Image:
 
 def crop_pixels(data: Buffer, bits: int | None = None) -> Image:
     """A crop's file as the classifier sees it."""
-    image = decode(data)
-    return eight_bit(grey(image), bits or bits_used(image))
+    image = decode_grey(data)
+    return eight_bit(image, bits or bits_used(image))

@@ -49,12 +49,13 @@ def measure(crop: Image) -> Shape:
         mask = cv2.threshold(crop, math.floor(ground + step), 1, cv2.THRESH_BINARY)[1]
     outlines = _outlines(mask)
     if len(outlines) > 1 and _erase_specks(mask):
-        outlines = _outlines(mask)
+        # A piece is erased whole or not at all.
+        outlines = [outline for outline in outlines if mask.item(outline.item(1), outline.item(0))]
     cv2.drawContours(mask, outlines, -1, 1, cv2.FILLED)
     moments = cv2.moments(mask)
     area = moments["m00"]
 
-    (x, y), (length, width), degrees = cv2.minAreaRect(np.concatenate(outlines))
+    (x, y), (length, width), degrees = cv2.minAreaRect(np.concatenate(outlines) if outlines[1:] else outlines[0])
     if length < width:
         length, width, degrees = width, length, degrees + 90
     angle = math.radians(degrees)
@@ -83,6 +84,8 @@ def _outlines(mask: Image) -> Sequence[Any]:
 
 def _erase_specks(mask: Image) -> bool:
     groups = _outlines(cv2.dilate(mask, _REACH))
+    if len(groups) == 1:
+        return False
     areas = [cv2.contourArea(group) for group in groups]
     least = _SPECK_SHARE * max(areas)
     specks = [group for group, area in zip(groups, areas, strict=True) if area < least]

@@ -19,7 +19,7 @@ from streamer.model.lessons import Assessment, blend
 from streamer.model.novelty import Screen
 from streamer.records import UNKNOWN, Floats, Image, Odds, Verdict
 
-# onnxruntime keeps the memory of its largest batch, and larger ones are no faster.
+# onnxruntime keeps the memory of its largest batch.
 BATCH = 32
 _LIKELIEST = 5
 # A whole classifier of the user's has no prototypes to judge by, only its own doubt.
@@ -71,7 +71,9 @@ class Model:
 
     def classify(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> list[Verdict]:
         verdicts = []
-        step = -(-len(crops) // max(1, round(len(crops) / BATCH))) or 1
+        # Our own network is small enough for more, which spreads the cost of the steps after it.
+        batch = BATCH if self.card.network_input else 2 * BATCH
+        step = -(-len(crops) // max(1, round(len(crops) / batch))) or 1
         for start in range(0, len(crops), step):
             outlines = shapes[start : start + step]
             probabilities, known, strange, *_ = self.assess(crops[start : start + step], outlines)

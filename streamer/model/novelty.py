@@ -8,6 +8,14 @@ from streamer.records import Floats
 
 # How many of the last global features say what an organism is, more than how it was pictured.
 SUMMARY = 256
+# A model does not fit once most crops, and at least this many, look like another instrument's.
+_LEAST_FOREIGN = 5
+
+
+def misfit(foreign: int, judged: int) -> str | None:
+    if foreign >= _LEAST_FOREIGN and 2 * foreign > judged:
+        return "the model does not fit: most crops differ in size or optics from the pictures that it was trained on"
+    return None
 
 
 class Screen(NamedTuple):

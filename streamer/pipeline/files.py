@@ -1,16 +1,17 @@
 """Classifies crops that are files."""
 
+import sys
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
-
-from tqdm import tqdm
 
 from streamer.errors import InputError
 from streamer.imaging.decode import crop_pixels
 from streamer.imaging.measure import measure
-from streamer.model.classifier import BATCH, Model
+from streamer.model.classifier import Model
+from streamer.pipeline.describe import CROPS_AT_ONCE, PIXELS_AT_ONCE
 from streamer.records import Verdict
 from streamer.sources.base import IMAGE_SUFFIXES
 from streamer.sources.pictures import Pictures
@@ -26,17 +27,30 @@ def classify_files(paths: Sequence[Path], model: Model) -> Iterator[Results]:
 
 
 def _batches(files: list[_File], model: Model) -> Iterator[Results]:
-    with tqdm(total=len(files), desc="Classifying", unit="image", disable=None, delay=1, leave=False) as progress:
-        for start in range(0, len(files), BATCH):
-            names, crops, errors = [], [], []
-            for name, read in files[start : start + BATCH]:
-                try:
-                    crops.append(crop_pixels(read()))
-                    names.append(name)
-                except (InputError, OSError) as error:
-                    errors.append(f"{name}: {error}")
-            progress.update(len(names) + len(errors))
-            yield list(zip(names, model.classify(crops, [measure(crop) for crop in crops]), strict=True)), errors
+    remaining = iter(_with_progress(files))
+    while True:
+        names, crops, errors, pixels = [], [], [], 0
+        for name, read in islice(remaining, CROPS_AT_ONCE):
+            try:
+                crops.append(crop := crop_pixels(read()))
+                names.append(name)
+                if (pixels := pixels + crop.size) >= PIXELS_AT_ONCE:
+                    break
+            except (InputError, OSError) as error:
+                errors.append(f"{name}: {error}")
+        if not names and not errors:
+            return
+        yield list(zip(names, model.classify(crops, [measure(crop) for crop in crops]), strict=True)), errors
+
+
+def _with_progress(files: list[_File]) -> Iterable[_File]:
+    # Only a terminal shows the bar, so only a terminal pays for the import.
+    if not sys.stderr.isatty():
+        return files
+    from tqdm import tqdm
+
+    bar: Iterable[_File] = tqdm(files, "Classifying", unit="image", delay=1, leave=False)
+    return bar
 
 
 def image_files(path: Path) -> list[_File]:

@@ -1,6 +1,7 @@
 """What every source has in common."""
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from streamer.config import Instrument
 from streamer.wire import Header, Message
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"})
+_HIDDEN = re.compile(r"(?:^|/)(?:\.(?!\.?(?:/|$))|__MACOSX|~\$)")
 
 # Whether a file has not changed for so many seconds.
 Settled = Callable[[Path, float], bool]
@@ -76,7 +78,7 @@ def fingerprint(*content: object) -> str:
 
 def is_hidden(name: str) -> bool:
     """Files that macOS, Windows and office programs leave behind."""
-    return any(part.startswith((".", "__MACOSX", "~$")) and part != ".." for part in Path(name).parts)
+    return _HIDDEN.search(name) is not None
 
 
 def listing(folder: Path) -> list[Path]:

@@ -1,51 +1,57 @@
 """CSV for spreadsheets."""
 
 import csv
-import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from streamer.exports.whole import whole_file
 from streamer.records import Json
 
 WriteRows = Callable[[Iterable[Sequence[object]]], None]
 
+_CONTROLS = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u2028\\u2029\\ufffe\\uffff]+")
 PROFILE_COLUMNS = (
     *("source", "run", "cast", "direction", "depth_top_m", "depth_bottom_m", "frames", "volume_m3"),
     *("class", "count", "per_m3", "per_m3_low", "per_m3_high", "corrected_per_m3", "reason"),
 )
 
 
-def writer(file: TextIO, columns: Sequence[str]) -> WriteRows:
+def inert(text: str) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe first."""
-    sheet = csv.writer(file, lineterminator="\n")
-    sheet.writerow(columns)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r", "\0")) else text
 
+
+def one_line(text: str) -> str:
+    """For formats that can hold no tab, line break or other control character."""
+    return _CONTROLS.sub(" ", text).strip()
+
+
+class _Echo:
+    def write(self, text: str) -> str:
+        return text
+
+
+def line(cells: Iterable[object]) -> str:
+    """One row, without its ending."""
+    text: str = csv.writer(_Echo()).writerow([inert(cell) if isinstance(cell, str) else cell for cell in cells])
+    return text[:-2]
+
+
+def writer(file: TextIO, columns: Sequence[str]) -> WriteRows:
     def write(rows: Iterable[Sequence[object]]) -> None:
-        sheet.writerows(
-            [f"'{c}" if isinstance(c, str) and c.startswith((*"=+-@\t\r\0",)) else c for c in row] for row in rows
-        )
+        file.writelines(f"{line(row)}\n" for row in rows)
 
+    write([columns])
     return write
 
 
 @contextmanager
 def csv_file(path: Path, columns: Sequence[str]) -> Iterator[WriteRows]:
-    """The file appears only when it is whole, so a failure leaves an earlier one as it was."""
-    is_pipe = path.exists() and not path.is_file()
-    partial = path if is_pipe else path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            yield writer(file, columns)
-        if partial != path:
-            partial.replace(path)
-    except FileNotFoundError as error:
-        error.filename = str(path) if error.filename == str(partial) else error.filename
-        raise
-    finally:
-        if partial != path:
-            partial.unlink(missing_ok=True)
+    with whole_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        yield writer(file, columns)
 
 
 def profile_rows(counts: Json) -> Iterator[Sequence[object]]:

@@ -10,7 +10,7 @@ import sys
 import click
 
 from streamer import __version__
-from streamer.cli import live, logs, models, operate, recordings
+from streamer.cli import export, live, logs, models, operate, recordings
 from streamer.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ def cli() -> None:
 for command in (
     *(live.demo, live.run, live.feed, live.watch),
     *(recordings.process, recordings.focus),
+    export.export_command,
     *(models.train, models.classify, models.evaluate, models.wrap, models.describe),
     *(operate.status, operate.check, operate.backup, operate.keys),
 ):

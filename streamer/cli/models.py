@@ -10,6 +10,7 @@ import click
 
 from streamer.cli import options
 from streamer.errors import InputError
+from streamer.exports.whole import whole_file
 
 log = logging.getLogger(__name__)
 _model = click.option("--model", metavar="M", required=True, help=options.model_help)
@@ -18,9 +19,8 @@ _out = click.option("--out", metavar="M", type=options.FILE, required=True, help
 
 def write_whole(path: Path, data: bytes) -> None:
     """In one step, so that a daemon which reloads never reads half a model."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+    with whole_file(path) as partial:
+        partial.write_bytes(data)
 
 
 def check_folder(path: Path) -> None:

@@ -35,7 +35,7 @@ class Bin:
     position: tuple[float, float] | None = None
     means: dict[str, float] = field(default_factory=dict)  # of depth and sensors
     layer: tuple[float, float] | None = None  # the top and bottom of a depth bin
-    depths: tuple[float, float] | None = None  # the whole metres that its frames lie between, if they were read
+    metres: dict[int, Tally] = field(default_factory=dict)  # the same frames by metre of depth, if they were read
     cast: int | None = None
     direction: str | None = None
     checks: Counter[Check] = field(default_factory=Counter)
@@ -73,12 +73,11 @@ class _Pool:
     def bin(self, stretch: Stretch, part: StoredPart) -> Bin:
         window, middle = self.window, (self.window.start + self.window.end) / 2
         position = min(self._fixes, key=lambda fix: abs(fix[0] - middle))[1] if self._fixes else None
-        depths = (min(self.layers), max(self.layers) + 1) if self.layers else None
-        return Bin(stretch, part, window.start, window.end, window.tally, position, window.means(), depths=depths)
+        return Bin(stretch, part, window.start, window.end, window.tally, position, window.means(), metres=self.layers)
 
 
 def bins(selection: Selection, by: By, bin_s: float | None = None, layered: bool = False) -> Iterator[Bin]:
-    """At least one, or an error. `layered` reads every window, which is slower, to learn each bin's `depths`."""
+    """At least one, or an error. `layered` reads every window, which is slower, to learn each bin's `metres`."""
     choice, checked, some = selection.choice, None, False
     bin_s = bin_s or choice.bin_s
     if by == "time" and not bin_s and (bin_s := usual_bin_s(selection, MOST_BINS)):
@@ -201,4 +200,4 @@ def _casts(selection: Selection, stretch: Stretch, bin_m: float) -> Iterator[Bin
 def _layer(whole: Bin, top: float, bottom: float, tally: Tally) -> Bin:
     layer = float(top), float(bottom)
     means = {"depth_m": round((top + bottom) / 2, 9)}
-    return Bin(whole.stretch, whole.part, whole.start, whole.end, tally, whole.position, means, layer, layer)
+    return Bin(whole.stretch, whole.part, whole.start, whole.end, tally, whole.position, means, layer)

@@ -1,0 +1,136 @@
+"""An archive that EcoTaxa imports: pictures, and tables of them."""
+
+import csv
+import io
+import zipfile
+from functools import lru_cache
+from hashlib import blake2b
+from pathlib import Path
+from time import gmtime, strftime
+
+from streamer.errors import InputError
+from streamer.exports import counts, sheets, specimens
+from streamer.exports.archive import member, zip_file
+from streamer.exports.bins import Bin
+from streamer.exports.pictures import picture_files
+from streamer.exports.selection import Selection, iso
+from streamer.records import UNKNOWN
+from streamer.results.identity import object_id
+from streamer.results.run import StoredObject
+
+_LONGEST = 250
+# EcoTaxa takes 2,000 tables at most, so there cannot be one for each run.
+_TABLE_ROWS = 20_000
+_MEASURES = (
+    *("frame", "field", "x", "y", "width", "height", "esd_um", "length_um", "width_um", "area_um2", "biovolume_um3"),
+    *("focus", "suspect", "probability"),
+)
+_OBJECT_TEXTS = (
+    *("id", "date", "time", "annotation_category", "annotation_status", "annotation_person_name"),
+    *("predicted_label", "counted_as"),
+)
+_OBJECT_NUMBERS = ("lat", "lon", "depth_min", "depth_max", "adds_per_litre", *_MEASURES)
+_SAMPLE_TEXTS = (
+    *("sample_id", "sample_run", "sample_station", "sample_note", "acq_id", "acq_instrument", "acq_start", "acq_end"),
+    *("process_id", "process_model", "process_software", "process_settings", "process_amendments", "process_misfit"),
+)
+_SAMPLE_NUMBERS = ("acq_volume_ml", "acq_dilution", "acq_objects", "acq_frames_processed", "acq_frames_missed")
+_COLUMNS = {
+    "img_file_name": "[t]",
+    **{f"object_{name}": "[t]" for name in _OBJECT_TEXTS},
+    **{f"object_{name}": "[f]" for name in _OBJECT_NUMBERS},
+    **dict.fromkeys(_SAMPLE_TEXTS, "[t]"),
+    **dict.fromkeys(_SAMPLE_NUMBERS, "[f]"),
+}
+
+
+class _Tables:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._made = archive, 0
+        self._rows: list[list[object]] = []
+
+    def add(self, row: list[object]) -> None:
+        self._rows.append(row)
+        if len(self._rows) == _TABLE_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._rows:
+            self._made += 1
+            table = io.StringIO()
+            csv.writer(table, delimiter="\t", lineterminator="\n").writerows([_COLUMNS, _COLUMNS.values(), *self._rows])
+            # Without the byte order mark, EcoTaxa reads Latin-1.
+            self._archive.writestr(f"ecotaxa_{self._made:04}.tsv", table.getvalue().encode("utf-8-sig"))
+            self._rows.clear()
+
+
+def write(selection: Selection, path: Path) -> int:
+    chosen = written = 0
+    notes: dict[str, list[str]] = {}
+    with zip_file(path) as archive:
+        tables = _Tables(archive)
+        for sample, page in specimens.pages(selection):
+            run, by_id = sample.run, {stored.id: stored for stored in page}
+            notes[run.names[1]] = [words for _, words in run.notes()]
+            shared = _sample_cells(selection, sample, " | ".join(notes[run.names[1]]))
+            chosen += len(page)
+            for number, kind, picture in picture_files(selection.folder.db, list(by_id)):
+                name = object_id(number, by_id[number].organism)
+                file = f"{name}.{'jpg' if kind == 'jpeg' else kind}"
+                archive.writestr(file, picture, zipfile.ZIP_STORED)
+                tables.add([file, name, *_object_cells(selection, sample, by_id[number]), *shared])
+                written += 1
+        if not written:
+            raise InputError(f"EcoTaxa needs pictures, and none of the {chosen:,} chosen objects has one.")
+        tables.flush()
+        with io.TextIOWrapper(member(archive, "abundance.csv"), "utf-8", newline="") as sheet:
+            counts.write_to(sheet, selection, "station" if selection.choice.by == "station" else "run")
+        if whole_notes := "".join(f"{name}\n{words}\n\n" for name, texts in notes.items() for words in texts):
+            archive.writestr("notes.txt", whole_notes)
+    if written < chosen:
+        selection.note(
+            f"{chosen - written:,} of {chosen:,} objects have no picture and are left out, so EcoTaxa's counts will be"
+            " too low for concentrations. abundance.csv, in the archive, counts them all."
+        )
+    return written
+
+
+def _object_cells(selection: Selection, sample: Bin, stored: StoredObject) -> list[object]:
+    o = stored.organism
+    if stored.person_label:
+        annotation = _text(stored.person_label), "validated", _text(stored.person)
+    else:
+        annotation = ("", "", "") if o.counted_as == UNKNOWN else (_text(o.counted_as), "predicted", "")
+    position = (selection.metadata.position or (None, None)) if o.lat is None else (o.lat, o.lon)
+    return [
+        *strftime("%Y%m%d %H%M%S", gmtime(o.time)).split(),
+        *(*annotation, _text(o.label), _text(o.counted_as)),
+        *(*position, o.depth_m, o.depth_m, sample.share(o.counted_as)),
+        *[getattr(o, name) for name in _MEASURES],
+    ]
+
+
+def _sample_cells(selection: Selection, sample: Bin, note: str) -> list[object]:
+    run, station, body = sample.run, sample.stretch.station, sample.body
+    # A station's name may be used twice, and an acquisition has one volume.
+    name = f"{run.names[1]}/{station}" if station else run.names[1]
+    acquisition = _id(f"{name}/{sample.part.number}" + ("" if sample.stretch.whole else f"/{iso(sample.start)}"))
+    processed = body["frames"]["processed"]
+    return [
+        *(_id(name), *map(_text, (run.name, station, note))),
+        *(acquisition, _text(run.source), iso(sample.start), iso(sample.end)),
+        *(acquisition, *map(_text, (*selection.provenance(run, sample.part).values(), sample.part.misfit))),
+        *(body["volume_ml"], body.get("dilution"), body["objects"], processed, sample.tally.span - processed),
+    ]
+
+
+@lru_cache(1024)
+def _text(words: str | None) -> str:
+    words = sheets.inert(sheets.one_line(words or ""))
+    return words if len(words) <= _LONGEST else f"{words[: _LONGEST - 3]}..."
+
+
+def _id(name: str) -> str:
+    """Names that had to be changed stay distinct."""
+    cell = _text(name)
+    return cell if cell == name else f"{cell[: _LONGEST - 9]}_{blake2b(name.encode(), digest_size=4).hexdigest()}"

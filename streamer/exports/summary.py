@@ -50,7 +50,8 @@ def _pool(kind: Kind, pool: Pool, most: int) -> Iterator[str]:
     body = pool.total.body
     yield ""
     yield (
-        f"{_short(kind.source)}, {len(pool.runs)} run(s), model {kind.model or 'none'}{' (does not fit)' * bool(kind.misfit)}"
+        f"{_short(kind.source)}, {len(pool.runs)} run(s), model {kind.model or 'none'}"
+        f"{' (does not fit)' * bool(kind.misfit)}"
         f"{f', dilution {kind.dilution:g}' if kind.dilution else ''}: predicted count, per litre imaged (95% interval)"
     )
     if "reason" in body:

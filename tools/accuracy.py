@@ -17,7 +17,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from benchmark import load_scene
+from benchmark_inputs import load_scene
 from rig import STREAMER
 
 Picture = np.ndarray

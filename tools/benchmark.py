@@ -1,114 +1,92 @@
-"""streamer beside its peers, per CPU-second, in one run.
+"""Measures streamer's speed through each interface, and prints Markdown tables. Linux only; about 8 minutes.
 
 REFERENCE holds `baselines/` (the peers' scripts and the scene generator) and `data/` (the public sets).
 """
 
 import argparse
-import importlib
 import os
-import resource
+import platform
 import subprocess
 import sys
 import tempfile
-import time
-import zipfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import median
 
-from rig import STREAMER, frame, message, rig
+import benchmark_commands as commands
+import benchmark_daemon as daemon
+from benchmark_daemon import Table
+from benchmark_inputs import Inputs
+
+_ROUNDS = 3
 
 
-def load_scene(reference: Path) -> Any:
-    sys.dont_write_bytecode = True
-    sys.path.append(str(reference / "baselines"))
-    return importlib.import_module("scene")
-
-
-def peer(reference: Path, name: str, python: str) -> float:
-    command = [python, "-B", str(reference / "baselines" / "speed.py"), name]
+def peer(inputs: Inputs, name: str, python: str = sys.executable) -> float:
+    command = [python, str(inputs.reference / "baselines" / "speed.py"), name]
     return float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
 
-def daemon(pictures: list[Any], frames: int, fps: float, *arguments: object) -> dict[str, float]:
-    """Everything is on: the socket, the store with its pictures, HTTP and a subscriber."""
-    warm_up = 50
-    with tempfile.TemporaryDirectory() as folder, rig(Path(folder)) as bench:
-        bench.start(*arguments)
-        camera = bench.camera()
-
-        def play(first: int, count: int) -> None:
-            start = time.monotonic()
-            for seq in range(first, first + count):
-                time.sleep(max(0, start + (seq - first) / fps - time.monotonic()))
-                camera.send(
-                    frame(pictures[seq % len(pictures)], seq, time=1.7e9 + seq / fps, volume_ml=1, um_per_px=1.5)
-                )
-
-        play(0, warm_up)
-        bench.until("counts", lambda body: body["frames"]["processed"] == warm_up)
-        before = bench.cpu_seconds()
-        play(warm_up, frames)
-        camera.send(message("end", warm_up + frames))
-        counts = bench.final()
-        processed = counts["frames"]["processed"] - warm_up
-        return {"rate": processed / (bench.cpu_seconds() - before), "shed": frames - processed, "mb": bench.memory_mb()}
+def peers(inputs: Inputs, pyopia_python: str | None = None) -> Table:
+    """Work per CPU-second. streamer and its peers take turns, and each figure is the median of three."""
+    rivals = {"opencv-mobilenet": sys.executable} | ({"pyopia": pyopia_python} if pyopia_python else {})
+    sets = [inputs.sets / "test.zip"], sorted(inputs.sets.glob("*.zip"))
+    pairs: dict[tuple[str, str], list[tuple[float, float]]] = {}
+    for _ in range(_ROUNDS):
+        with daemon.playing(inputs, daemon.frames_load(inputs.usual)) as player:
+            ours = player.play(500, 100).rate
+        for name, python in rivals.items():
+            pairs.setdefault(("The daemon, frames", name), []).append((ours, peer(inputs, name, python)))
+        theirs = peer(inputs, "mobilenet")
+        for crops, ours in (commands.classify_rate("flowcam", *paths) for paths in sets):
+            pairs.setdefault((f"`classify`, {crops:,} crops", "mobilenet"), []).append((ours, theirs))
+    table: Table = [["Work", "streamer", "Peer", "Its rate", "Times as fast"]]
+    for (work, name), rounds in pairs.items():
+        ours, theirs = map(median, zip(*rounds, strict=True))
+        table.append([work, f"{ours:,.0f}", f"`{name}`", f"{theirs:,.1f}", f"{ours / theirs:.1f}"])
+    return table
 
 
-def classify(model: object, *paths: Path) -> tuple[int, float]:
-    """Crops and CPU-seconds for the whole command: starting, reading, decoding and printing too."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    done = subprocess.run([*STREAMER, "classify", *paths, "--model", str(model)], check=True, capture_output=True)
-    return done.stdout.count(b"\n") - 1, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+SECTIONS: dict[str, Callable[[Inputs], Table]] = {
+    step.__name__: step
+    for step in (peers, daemon.cameras, daemon.cores, daemon.loads, commands.process, commands.train, commands.start)
+}
 
 
-def by_training_size(sets: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        archives = map(zipfile.ZipFile, sorted(sets.glob("train*.zip")))
-        members = [(archive, name) for archive in archives for name in archive.namelist()]
-        for size in (1_000, 30_000):
-            subset, model = Path(folder, f"{size}.zip"), Path(folder, f"{size}.model")
-            with zipfile.ZipFile(subset, "w") as archive:
-                for source, name in (members[i * len(members) // size] for i in range(size)):
-                    archive.writestr(name, source.read(name))
-            subprocess.run([*STREAMER, "train", subset, "--out", model], check=True, capture_output=True)
-            crops, seconds = classify(model, *[sets / "samples.zip"] * 4)
-            print(f"classify, model trained on {size:>6,} images  {1e6 * seconds / crops:6.0f} µs a crop")
+def set_up_children(scratch: Path, hide_avx512: bool) -> None:
+    # An installed package has its bytecode, whatever this checkout has.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+    if hide_avx512:
+        source, library = Path(__file__).with_name("hide_avx512.c"), scratch / "hide_avx512.so"
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+        os.environ["LD_PRELOAD"] = str(library)
+        # The C library has chosen its routines before anything is preloaded.
+        os.environ["GLIBC_TUNABLES"] = "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW,-AVX512DQ,-AVX512CD"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference", type=Path)
-    parser.add_argument(
-        "--pyopia-python", help="a Python with pyopia==2.19.0 and OpenCV; without it, that peer is left out"
-    )
-    parser.add_argument("--frames", type=int, default=1500)
-    parser.add_argument("--fps", type=float, default=100)
-    parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument(
-        "--training-size", action="store_true", help="also time models trained on 1,000 and 30,000 images"
-    )
-    args = parser.parse_args()
-    sets = args.reference / "data" / "flowcam-lifewatch"
-    print(f"{os.cpu_count()} cores; rates are per CPU-second")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument("--pyopia-python", help="a Python with pyopia==2.19.0 and OpenCV, or that peer is left out")
+    parser.add_argument("--hide-avx512", action="store_true", help="run as on an AVX2 processor; needs a C compiler")
+    parser.add_argument("--scratch", type=Path, help="a folder on the disk that the daemon will use")
+    args = parser.parse_intermixed_args()
+    if unknown := set(args.sections) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(unknown)}")
 
-    scene = load_scene(args.reference).Scene(seed=7)
-    ours = daemon(
-        [scene.frame()[0] for _ in range(150)], args.frames, args.fps, "--model", "flowcam", "--workers", args.workers
-    )
-    print(f"daemon            {ours['rate']:7.1f} frames  ({ours['shed']} shed, {ours['mb']:.0f} MB)")
-    for name, python in (("opencv-mobilenet", sys.executable), ("pyopia", args.pyopia_python)):
-        if python:
-            theirs = peer(args.reference, name, python)
-            print(f"{name:17} {theirs:7.1f} frames  daemon is {ours['rate'] / theirs:.1f} times as fast")
-
-    theirs = peer(args.reference, "mobilenet", sys.executable)
-    print(f"mobilenet         {theirs:7.1f} crops")
-    for paths in ([sets / "test.zip"], sorted(sets.glob("*.zip"))):
-        crops, seconds = classify("flowcam", *paths)
-        rate = crops / seconds
-        print(f"classify          {rate:7.1f} crops   {rate / theirs:.1f} times as fast, on {crops:,} crops")
-    if args.training_size:
-        by_training_size(sets)
+    steps = SECTIONS | {"peers": partial(peers, pyopia_python=args.pyopia_python)}
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}{', AVX-512 hidden' * args.hide_avx512}")
+    with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
+        inputs = Inputs(args.reference, Path(scratch).resolve())
+        set_up_children(inputs.scratch, args.hide_avx512)
+        commands.warm_up(inputs)
+        for name in args.sections or SECTIONS:
+            heading, *rows = steps[name](inputs)
+            lines = [f"| {' | '.join(map(str, row))} |" for row in (heading, *rows)]
+            lines.insert(1, "|---" * len(heading) + "|")
+            print("", f"## {name}", "", SECTIONS[name].__doc__, "", *lines, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,11 @@ def particle(radius):
     return water(radius, [(15, 15, radius)], (30, 32))
 
 
+def flowcam_list(rows, names=tuple(_NAMES)):
+    fields = ["017", f"num-fields|{len(names)}", *(f"{name}|double" for name in names)]
+    return "\n".join([*fields, *("|".join(map(str, row)) for row in rows)]) + "\n"
+
+
 def flowcam_run(folder, export=False, without=()):
     """Three particles on each of two collages."""
     folder.mkdir(parents=True)
@@ -65,9 +70,9 @@ def flowcam_run(folder, export=False, without=()):
     names = [name for name in _NAMES if name not in without]
     if export:
         lines = [",".join(row) for row in [[_NAMES[name] for name in names], *rows]]
+        (folder / "run.csv").write_text("\n".join(lines) + "\n")
     else:
-        lines = ["017", f"num-fields|{len(names)}", *(f"{name}|double" for name in names), *map("|".join, rows)]
-    (folder / ("run.csv" if export else "run.lst")).write_text("\n".join(lines) + "\n")
+        (folder / "run.lst").write_text(flowcam_list(rows, names))
     (folder / "run.ctx").write_text(CONTEXT)
     return folder
 

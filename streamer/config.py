@@ -65,18 +65,30 @@ class Curve(Struct, kw_only=True):
 
 
 class Rule(Struct, kw_only=True, forbid_unknown_fields=True):
-    """An alert on the concentration of a class or a group."""
+    """An alert on a class or a group, or on all objects: above a concentration, or rising suddenly."""
 
-    of: str
-    above_per_litre: Positive
-    over_s: Annotated[float, Meta(gt=0, le=86_400)] = 60.0
-    min_count: Annotated[int, Meta(ge=1)] = 5
+    of: str | None = None
+    above_per_litre: Positive | None = None
+    rise: Annotated[float, Meta(gt=1, le=1e6)] | None = None
+    over_s: Annotated[float, Meta(gt=0, le=86_400)] | None = None
+    over_litres: Positive | None = None
+    min_count: Annotated[int, Meta(ge=1, le=10**9)] = 5
+    cells: Positive | None = None  # in each particle
+
+    def __post_init__(self) -> None:
+        if (self.above_per_litre is None) == (self.rise is None):
+            raise ValueError("give either above_per_litre or rise")
+        if self.over_s and self.over_litres:
+            raise ValueError("give over_s or over_litres, not both")
+        if self.rise and (self.over_litres or self.cells):
+            raise ValueError("a rise is judged over_s, and without cells")
 
 
 class Settings(Struct, kw_only=True):
     feed: list[str] = msgspec.field(default_factory=lambda: [DEFAULT_FEED])
     publish: str = DEFAULT_PUBLISH
     http: str = DEFAULT_HTTP
+    http_names: list[str] = []
     data: str = "streamer-data"
     model: str | None = None
     prototypes: Annotated[int, Meta(ge=1)] | None = None
@@ -92,6 +104,8 @@ class Settings(Struct, kw_only=True):
     sensors: Sensors = msgspec.field(default_factory=Sensors)
     groups: dict[str, list[str]] = {}
     alerts: list[Rule] = []
+    default_alerts: bool = True
+    webhook: Annotated[str, Meta(pattern=r"^https?://[^\s/]+(/\S*)?$")] | None = None
     curve: Curve = msgspec.field(default_factory=Curve)
 
     def instrument_for(self, source: str) -> Instrument:

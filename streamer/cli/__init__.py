@@ -27,7 +27,7 @@ def cli() -> None:
 
 
 for command in (
-    *(live.demo, live.run, live.feed, live.watch),
+    *(live.demo, live.run, live.view, live.feed, live.watch),
     *(recordings.process, recordings.focus),
     export.export_command,
     *(models.train, models.classify, models.evaluate, models.wrap, models.describe),

@@ -1,10 +1,11 @@
-"""The demo: a simulated VPR, the real daemon and a live table, joined by real sockets."""
+"""The demo: a simulated VPR, the real daemon with its dashboard, and a live table, joined by real sockets."""
 
 import logging
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 from streamer import config
@@ -13,7 +14,7 @@ from streamer.daemon.sender import Sender, real_time
 from streamer.daemon.service import Daemon
 from streamer.daemon.setup import Setup
 from streamer.sources.sensors import SensorLog
-from streamer.sources.simulator import FPS, Simulator
+from streamer.sources.simulator import BLOOM_KIND, BLOOM_PER_LITRE, FPS, Simulator
 from streamer.training.simulated import demo_model
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,12 @@ def run_demo(seconds: float | None, as_json: bool, flags: dict[str, Any]) -> Non
     simulator = Simulator(time.time(), max(1, round(seconds * FPS)) if seconds else None)
     with ExitStack() as stack:
         settings.data = flags["data"] or stack.enter_context(tempfile.TemporaryDirectory(prefix="streamer-demo-"))
-        settings.picture_quota_gb = 0.2
+        settings.picture_quota_gb, settings.window_s = 0.2, 2.0
+        settings.alerts = [config.Rule(of=BLOOM_KIND, above_per_litre=BLOOM_PER_LITRE / 2, over_s=10)]
+        # Teaching starts from the model's file.
+        settings.model = str(Path(settings.data, "demo.model").resolve())
+        Path(settings.data).mkdir(parents=True, exist_ok=True)
+        Path(settings.model).write_bytes(model.file.data)
         no_sensors = SensorLog(config.Sensors())
         sender = stack.enter_context(
             closing(Sender("tcp://127.0.0.1:*", config.Curve(), config.Instrument(), no_sensors, False))
@@ -59,6 +65,7 @@ def run_demo(seconds: float | None, as_json: bool, flags: dict[str, Any]) -> Non
                     as_json,
                     lambda: running.done() or bool(sending.done() and sending.exception()),
                     truth,
+                    f"The dashboard is at {daemon.server.url}" if daemon.server else None,
                 )
             finally:
                 daemon.stop = sender.stop = True

@@ -1,4 +1,4 @@
-"""Commands for a live instrument: demo, run, feed and watch."""
+"""Commands for a live instrument: demo, run, view, feed and watch."""
 
 import signal
 from contextlib import closing
@@ -13,7 +13,7 @@ from streamer.config import DEFAULT_FEED, DEFAULT_HTTP, DEFAULT_PUBLISH
 from streamer.errors import InputError
 
 _publish = click.option("--publish", metavar="ADDR", help=f"Where results are published.  [default: {DEFAULT_PUBLISH}]")
-_http = click.option("--http", metavar="ADDR|off", help=f"Where HTTP is served.  [default: {DEFAULT_HTTP}]")
+_http = click.option("--http", metavar="ADDR|off", help=f"Where the dashboard is served.  [default: {DEFAULT_HTTP}]")
 _feed = click.option("--feed", metavar="ADDR", multiple=True, help=f"A feed; may repeat.  [default: {DEFAULT_FEED}]")
 _data = click.option("--data", metavar="DIR", help="The data folder.  [default: ./streamer-data]")
 
@@ -49,8 +49,21 @@ def run(config: Path | None, **flags: Any) -> None:
     daemon = Daemon(setup.load(config, flags), reload=lambda: setup.load(config, flags))
     options.on_stop(lambda: setattr(daemon, "stop", True))
     if hangup := getattr(signal, "SIGHUP", None):
-        signal.signal(hangup, lambda *_: setattr(daemon, "reload_wanted", True))
+        signal.signal(hangup, lambda *_: setattr(daemon.changes, "reload_wanted", True))
     daemon.run()
+
+
+@click.command()
+@click.argument("data", metavar="DIR", type=options.FOLDER)
+@click.option("--http", metavar="ADDR", default=DEFAULT_HTTP, show_default=True, help="Where the dashboard is served.")
+@click.option("--model", metavar="M", help="The model to teach.  [default: the one that last counted here]")
+def view(data: Path, http: str, model: str | None) -> None:
+    """Open a data folder in the dashboard, with no feed, until Ctrl-C."""
+    from streamer.daemon.viewer import serve
+
+    stopped: list[bool] = []
+    options.on_stop(lambda: stopped.append(True))
+    serve(data, http, model, lambda: bool(stopped))
 
 
 def _speed(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:

@@ -38,7 +38,7 @@ class NoRepeats(logging.Filter):
             self._lines.clear()
         text, now, held = record.getMessage(), time.monotonic(), 0
         # An alert that comes back must show again, so only its burst is limited.
-        limits = [(text, 1)] * (record.name != "streamer.alerts") + [((record.pathname, record.lineno), _BURST)]
+        limits = [(text, 1)] * (record.name != "streamer.alerts.board") + [((record.pathname, record.lineno), _BURST)]
         for key, most in limits:
             seen = self._lines.setdefault(key, [now, 0, 0])
             if now - seen[0] > _QUIET_S:

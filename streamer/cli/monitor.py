@@ -43,6 +43,7 @@ def show(
     as_json: bool,
     done: Callable[[], bool],
     truth: Callable[[], Mapping[str, float] | None] = lambda: None,
+    heading: str | None = None,
 ) -> None:
     """Redraw in place on a terminal, and print each update anywhere else."""
     console, heard = Console(), time.monotonic()
@@ -51,7 +52,7 @@ def show(
 
         def draw(*views: RenderableType) -> None:
             if console.is_terminal:
-                live.update(Group(*views), refresh=True)
+                live.update(Group(*([plain(heading, "bold")] if heading else []), *views), refresh=True)
             else:
                 console.print(*views, "")
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from streamer import __version__
 from streamer.abundance.tally import OUTCOMES
-from streamer.alerts import Conditions
+from streamer.alerts.board import Conditions
 from streamer.config import Settings
 from streamer.daemon.receiver import Feed, Receiver
 from streamer.pipeline.books import Output

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamer import config
-from streamer.alerts import rule_problems
+from streamer.alerts.rules import rule_problems
 from streamer.config import Settings
 from streamer.errors import InputError
 from streamer.imaging.pixels import check_aspect
 from streamer.model import classifier
 from streamer.model.classifier import Model
+from streamer.model.file import SHIPPED
 from streamer.pipeline.messages import expand_groups
 
 
@@ -40,13 +41,10 @@ def examine(path: Path | None, flags: dict[str, Any]) -> tuple[Setup, list[str]]
     except (InputError, OSError) as error:
         problems.append(str(error))
     else:
-        classes = model.card.classes if model else []
-        problems += rule_problems(settings.alerts, classes, settings.groups)
-        for name, patterns in settings.groups.items():
-            try:
-                expand_groups({name: patterns}, classes)
-            except InputError as error:
-                problems.append(str(error))
+        problems += model_problems(settings, model)
+        if settings.model not in (None, SHIPPED):
+            # It is stored, and `view` may be started in another folder.
+            settings.model = str(Path(str(settings.model)).resolve())
     for instrument in (settings.instrument, *settings.sources.values()):
         try:
             check_aspect(instrument.um_per_px)
@@ -54,3 +52,15 @@ def examine(path: Path | None, flags: dict[str, Any]) -> tuple[Setup, list[str]]
             problems.append(f"{error}.")
     settings.feed = list(dict.fromkeys(settings.feed))
     return Setup(settings, model), problems
+
+
+def model_problems(settings: Settings, model: Model | None) -> list[str]:
+    """The alerts and groups that name a class which the model lacks."""
+    classes = model.card.classes if model else []
+    problems = rule_problems(settings.alerts, classes, settings.groups)
+    for name, patterns in settings.groups.items():
+        try:
+            expand_groups({name: patterns}, classes)
+        except InputError as error:
+            problems.append(str(error))
+    return problems

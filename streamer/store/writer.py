@@ -43,7 +43,8 @@ class Store:
 
     def begin(self, settings: Settings, labels: Labels | None) -> None:
         """Say which settings and model are behind the results that follow. They are written with the first."""
-        self._start = time.time(), __version__, text(settings)
+        # A webhook's address is often its password, and settings travel with every export.
+        self._start = time.time(), __version__, text(msgspec.structs.replace(settings, webhook=None))
         self._start_id: int | None = None
         if labels:
             self._labels[labels.hash] = labels

@@ -1,1 +1,1 @@
-"""The HTTP side of the daemon."""
+"""The dashboard, and the JSON API under it."""

@@ -1,31 +1,19 @@
-"""Serves the daemon's latest messages. It reads a snapshot, so no client can slow the pipeline."""
+"""Serves the site over HTTP, on a thread of its own."""
 
 import ipaddress
+import logging
 import socket
 import threading
-import time
-from typing import NamedTuple
+from collections.abc import Iterable
 
-import msgspec
 import uvicorn
-from starlette.applications import Starlette
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from streamer.errors import InputError
-from streamer.records import Json
-from streamer.web import metrics
+from streamer.web.app import application
+from streamer.web.guard import TOKEN_FILE, token_of
+from streamer.web.site import Site
 
-_STALLED_S = 10.0
-
-
-class Snapshot(NamedTuple):
-    status: Json
-    counts: list[Json]
-    taken: float  # monotonic
+log = logging.getLogger(__name__)
 
 
 def listen(address: str) -> socket.socket:
@@ -39,25 +27,23 @@ def listen(address: str) -> socket.socket:
 
 
 class Server:
-    def __init__(self, address: str, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
-        listener = listen(address)
+    def __init__(self, address: str, site: Site, names: Iterable[str] = ()) -> None:
+        self.site, listener, token = site, listen(address), None
         host, port = listener.getsockname()[:2]
-        name = f"[{host}]" if ":" in host else host
+        ip = ipaddress.ip_address(host)
+        name = "localhost" if ip.is_unspecified else f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{port}"
-        # On loopback, any other name is a web page that has pointed its own domain here.
-        hosts = ["localhost", name] if ipaddress.ip_address(host).is_loopback else ["*"]
-        pages = {
-            "/api/status": self._status,
-            "/api/counts": self._counts,
-            "/healthz": self._health,
-            "/metrics": self._metrics,
-        }
-        self._paths = list(pages)
-        routes = [Route(path, page) for path, page in (pages | {"/": self._index}).items()]
-        app = Starlette(routes=routes, middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=hosts)])
+        # A name of its own means that a proxy brings others here.
+        if not ip.is_loopback or names:
+            token = token_of(site.folder)
+            log.info("Changes made in the dashboard need the token in %s", site.folder / TOKEN_FILE)
         config = uvicorn.Config(
-            app, log_config=None, log_level="error", lifespan="off", timeout_graceful_shutdown=1, ws="none"
+            application(site, token, names),
+            log_config=None,
+            log_level="error",
+            lifespan="off",
+            timeout_graceful_shutdown=1,
+            ws="none",
         )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), name="http", daemon=True)
@@ -65,28 +51,6 @@ class Server:
 
     def close(self) -> None:
         self._server.should_exit = True
+        self.site.close()
         self._thread.join()
-
-    async def _index(self, request: Request) -> Response:
-        return _json({"paths": self._paths})
-
-    async def _status(self, request: Request) -> Response:
-        return _json(self.snapshot.status)
-
-    async def _counts(self, request: Request) -> Response:
-        return _json(self.snapshot.counts)
-
-    async def _health(self, request: Request) -> Response:
-        """A silent feed is the camera's trouble, and restarting the daemon would not cure it."""
-        status, _, taken = self.snapshot
-        stalled = time.monotonic() - taken > _STALLED_S
-        ok = status["stored"] and not stalled
-        body = {"ok": ok, "stalled": stalled, "stored": status["stored"], "alerts": status["alerts"]}
-        return _json(body, 200 if ok else 503)
-
-    async def _metrics(self, request: Request) -> Response:
-        return Response(metrics.render(*self.snapshot[:2]), media_type="text/plain; version=0.0.4")
-
-
-def _json(body: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(body), status, {"Cache-Control": "no-store"}, "application/json")
+        self.site.close()

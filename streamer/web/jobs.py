@@ -1,0 +1,55 @@
+"""Long work that the page asks for: retraining and reclassifying. Each is a command, run at the lowest priority."""
+
+import subprocess
+import threading
+from collections.abc import Callable
+
+import msgspec
+
+from streamer.errors import InputError
+from streamer.records import Json
+from streamer.web.helper import start_gently
+
+_LOWEST = 19
+
+
+class Jobs:
+    """One at a time."""
+
+    def __init__(self) -> None:
+        self.status: Json | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._turn = threading.Lock()
+
+    def start(self, command: str, arguments: list[str], done: Callable[[Json], None] = lambda result: None) -> None:
+        with self._turn:
+            if self.status and self.status["state"] == "running":
+                raise InputError(f"`{self.status['command']}` is still running. Wait until it has finished.")
+            self._process = start_gently(
+                ["-m", "streamer", command, "--json", *arguments],
+                _LOWEST,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+            self.status = {"command": command, "state": "running", "message": "Starting", "results": []}
+            threading.Thread(target=self._follow, args=(self._process, self.status, done), daemon=True).start()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    @staticmethod
+    def _follow(process: "subprocess.Popen[bytes]", status: Json, done: Callable[[Json], None]) -> None:
+        failed = True
+        try:
+            with process:
+                for line in process.stdout or ():
+                    if line.startswith(b"{"):
+                        status["results"].append(msgspec.json.decode(line))
+                    elif line.strip():
+                        status["message"] = line.decode(errors="replace").strip().removeprefix("Error: ")
+            if not process.returncode and status["results"]:
+                done(status["results"][-1])
+            failed = process.returncode != 0
+        finally:
+            status["state"] = "failed" if failed else "done"

@@ -1,0 +1,19 @@
+"""An export of a scope."""
+
+import math
+from pathlib import Path
+
+from streamer.errors import InputError
+from streamer.exports import Choice, export
+from streamer.results.folder import Folder
+from streamer.web.scope import Scope
+from streamer.web.views.water import find
+
+
+def write(folder: Folder, scope: Scope, kind: str, out: Path) -> None:
+    water = find(folder, scope)
+    if not water.runs:
+        raise InputError("There is nothing to download in this stretch.")
+    start = -math.inf if scope.start is None and scope.last_s is None else water.start
+    names = [run.names[1] for run in water.runs]
+    export(folder.path, kind, out, Choice(runs=names, start=start, end=math.inf if scope.end is None else water.end))

@@ -29,6 +29,8 @@ def listen(address: str) -> socket.socket:
 class Server:
     def __init__(self, address: str, site: Site, names: Iterable[str] = ()) -> None:
         self.site, listener, token = site, listen(address), None
+        # asyncio sets this only on sockets of its own, and without it each small answer waits 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host, port = listener.getsockname()[:2]
         ip = ipaddress.ip_address(host)
         name = "localhost" if ip.is_unspecified else f"[{host}]" if ":" in host else host

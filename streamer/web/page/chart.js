@@ -83,11 +83,11 @@ export function timeAxis(start, end) {
   return bottomAxis(`Time (UTC), ${days.join(" to ")}`, { values, space: 90 });
 }
 
-/** A scale from zero, or over whole decades. Zeros lie on a log axis's floor. */
+/** A scale from zero, or a log one. Zeros lie on a log axis's floor. */
 export function amountScale(values, log, most = Math.max(0, ...values)) {
   if (!log) return { range: [0, 1.05 * most || 1] };
   const least = Math.min(most || 1, ...values.filter((value) => value > 0));
-  const floor = 10 ** Math.floor(Math.log10(least) - 0.1);
+  const floor = 0.7 * least;
   return { distr: 3, range: [floor, Math.max(1.2 * most, 10 * floor)], clamp: () => floor };
 }
 

@@ -40,10 +40,10 @@ export function choice(node, options, current, choose, disabled = []) {
     }));
 }
 
-export function figure(value) {
+export function figure(value, digits = 3) {
   if (value == null) return "–";
   if (value >= 1e7 || (value > 0 && value < 1e-4)) return value.toExponential(1).replace("+", "");
-  return value.toLocaleString("en", value >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
+  return value.toLocaleString("en", value >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
 }
 
 export const whole = (count) => Math.round(count).toLocaleString("en");

@@ -41,7 +41,7 @@ function listClasses() {
   const focused = document.activeElement.closest("#classes button")?.value;
   const headings = [["Class: click to plot"], ["Count", "number"], ["Per litre", "number"], ["95%, log", "number"]];
   $("#classes").replaceChildren(...[table(headings, listed.map(([name, row]) => {
-    const title = `${name}${row.per_litre_95 ? `: ${row.per_litre_95.map(figure).join(" to ")} per litre` : ""}`;
+    const title = `${name}${row.per_litre_95 ? `: ${row.per_litre_95.map((bound) => figure(bound)).join(" to ")} per litre` : ""}`;
     const text = Object.hasOwn(totals.classes, name) ? name : `${name} (group)`;
     return el(`tr.${name === shown[0] ? "first" : ""}.${row.count ? "" : "soft"}`, { title, onclick: () => pick(name) },
       el("td", el("button", { value: name, ariaPressed: String(shown.includes(name)) }, swatch(name, shown), text)),
@@ -60,7 +60,7 @@ function showTotal(unit) {
   const known = totals.per_litre != null;
   $("#total").replaceChildren(
     el("p", el("b", known ? figure(totals.per_litre) : whole(totals.objects)), known ? `objects ${unit}` : "objects"),
-    el("p.hint", known ? `95% interval ${totals.per_litre_95.map(figure).join(" to ")}. ${whole(totals.objects)} objects in ${volume}.` : `No concentration: ${totals.reason}.`),
+    el("p.hint", known ? `95% interval ${totals.per_litre_95.map((bound) => figure(bound, 4)).join(" to ")}. ${whole(totals.objects)} objects in ${volume}.` : `No concentration: ${totals.reason}.`),
     el("p.hint", `Frames: ${[`${whole(totals.frames.processed)} analysed`, ...missed].join(", ")}.`),
     el("p.caveat", totals.misfit, totals.other_objects > 0 && ` These totals leave out ${whole(totals.other_objects)} objects that another model counted.`),
   );

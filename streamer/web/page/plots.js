@@ -182,7 +182,7 @@ export function track(chart, series, view) {
     series: [{}, {}],
     scales: { x: { time: false, range: across }, y: { range: [lat - half, lat + half] } },
     axes: [
-      bottomAxis("Longitude", { incrs, space: 80, values: degrees("EW", (tick) => ((((tick + 180) % 360) + 360) % 360) - 180) }),
+      bottomAxis("Longitude", { incrs, space: 66, values: degrees("EW", (tick) => ((((tick + 180) % 360) + 360) % 360) - 180) }),
       axis("Latitude", { incrs, size: 74, space: 30, values: degrees("NS", (tick) => tick) }),
     ],
     hooks: { draw: [dots] },

@@ -1,6 +1,7 @@
 // The toolbar that says which water the plots are of, with stations and notes.
 import { downloads, get, post } from "./api.js";
 import { $, ask, choice, el, fill, refreshNow, remembered, toast, utc } from "./dom.js";
+import { status } from "./health.js";
 
 const RANGES = [[600, "10 min"], [3600, "1 h"], [21_600, "6 h"], [86_400, "24 h"], [604_800, "7 d"], [0, "All"]];
 const RUNS_LISTED = 200;
@@ -57,6 +58,7 @@ export async function refreshScope(ids) {
   });
   const present = stations.find((station) => station.end == null);
   Object.assign($("#end-station"), { hidden: !present, textContent: `End ${present?.name.slice(0, 30)}` });
+  $("#station").hidden = !status.live;
   $("#note").disabled = $("#download").disabled = !shownRuns.length;
 }
 

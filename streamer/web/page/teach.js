@@ -9,7 +9,7 @@ const HINTS = {
   doubt: "The crops that the model is least sure of. They teach it most, but say nothing of how often it is right.",
   likeness: "The nearest crops come first.",
   newest: "The latest crops that nobody has labelled.",
-  audit: "A random sample, which shows how often the model is right. Judge every one: skipping the hard ones would flatter it.",
+  audit: "A random sample, which shows how often the model is right. Judge every one, and name the unknowns too: skipping the hard ones would flatter it.",
   labelled: "Name a crop again to correct its label. The earlier label is kept in the history.",
 };
 const NOTHING = {
@@ -17,6 +17,8 @@ const NOTHING = {
   audit: "Nothing to audit. The audit needs objects that the model in use has counted.",
   labelled: "Nobody has labelled a crop of this class.",
 };
+
+const TILE_PX = 169;
 
 let [order, like, groups, groupNumber] = ["groups", null, [], 0];
 let [items, ticked, current, loads] = [[], new Set(), 0, 0];
@@ -48,7 +50,7 @@ function showTicks() {
 function show(found, tickAll) {
   [items, current, ticked] = [found, 0, new Set(tickAll ? found.keys() : [])];
   const tiles = items.map((item, i) => el("div.tile", { role: "option", onclick: () => tick((current = i)) }, crop(item, 132),
-    el("p", item.person_label ?? (item.label ? `${percent(item.probability)} ${item.counted_as === "unknown" ? `unknown (${item.label})` : item.label}` : "unknown"))));
+    el("p", item.person_label ?? (item.counted_as === "unknown" ? "unknown" : `${percent(item.probability)} ${item.label}`))));
   $("#gallery").replaceChildren(...(tiles.length ? tiles : [empty(NOTHING[order] ?? "No crops here yet.")]));
   $("#gallery").focus({ preventScroll: true });
   showTicks();
@@ -69,7 +71,7 @@ async function load(wanted = order) {
   const number = ++loads;
   await showProgress();
   const of = $("#of").hidden ? null : $("#of").value || (order === "labelled" ? labelled[0] : null);
-  const page = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit: order === "audit" ? 24 : 48 });
+  const page = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit: order === "audit" ? 24 : screenful() });
   if (number !== loads) return;
   if (order === "groups") {
     groups = page.groups;
@@ -129,6 +131,8 @@ function move(places) {
 }
 
 const columns = () => getComputedStyle($("#gallery")).gridTemplateColumns.split(" ").length;
+// No more than fit, so that nobody names a crop that was out of sight.
+const screenful = () => Math.min(200, Math.max(8, columns() * Math.floor($("#gallery").clientHeight / TILE_PX)));
 const KEYS = {
   arrowleft: () => move(-1),
   arrowright: () => move(1),
@@ -140,7 +144,7 @@ const KEYS = {
     ticked = new Set(ticked.size ? [] : items.keys());
     showTicks();
   },
-  y: () => give((item) => item.label),
+  y: () => give((item) => (item.counted_as === "unknown" ? null : item.label)),
   l() {
     like = items[current]?.id ?? like;
     return load("likeness");

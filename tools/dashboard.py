@@ -1,0 +1,83 @@
+"""Times every view of the dashboard on a large data folder, while a 30-frame camera feeds the daemon.
+
+Make the folder with `tools/cruise.py`. This adds a run to it.
+"""
+
+import argparse
+import json
+import tempfile
+import threading
+import time
+import urllib.parse
+import urllib.request
+import uuid
+from pathlib import Path
+from typing import Any
+
+from rig import frame, message, rig
+
+from streamer.sources.simulator import Simulator
+
+RANGES_S = (600, 3600, 5400, 21_600, 30_000, 86_400, 250_000, 604_800, 1_500_000, 2_592_000)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder, simulator, run = parser.parse_args().folder, Simulator(0), uuid.uuid4().hex[:8]
+    pictures, stop, sent = [simulator.crowd(10)[0] for _ in range(40)], threading.Event(), 0
+    slowest: dict[str, tuple[float, object]] = {}
+    with tempfile.TemporaryDirectory() as scratch, rig(Path(scratch)) as bench:
+        bench.data = folder
+        bench.start("--model", "flowcam")
+        camera, opener = bench.camera(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def film() -> None:
+            nonlocal sent
+            start = time.monotonic()
+            while not stop.wait(start + sent / 30 - time.monotonic()):
+                camera.send(frame(pictures[sent % 40], sent, run=run, time=time.time(), volume_ml=5, depth_m=sent % 50))
+                sent += 1
+            camera.send(message("end", sent, run=run))
+
+        def get(path: str, name: str = "", **query: object) -> Any:
+            start = time.perf_counter()
+            with opener.open(f"http://{bench.http}/api/{path}?{urllib.parse.urlencode(query, True)}") as answer:
+                body = answer.read()
+            taken = time.perf_counter() - start, query.get("last_s", "")
+            slowest[name or path] = max(slowest.get(name or path, (0, "")), taken, key=lambda pair: pair[0])
+            return body if path == "crop" else json.loads(body)
+
+        (thread := threading.Thread(target=film)).start()
+        try:
+            bench.until("counts")
+            get("runs", "the first view, which starts the helper")
+            classes = get("totals", source="vpr")["classes"]
+            ranked = sorted(classes, key=lambda name: -classes[name]["count"])
+            for last_s in RANGES_S:
+                scope = {"source": "vpr", "last_s": last_s, "class": [*ranked[:6], *ranked[-2:]]}
+                for path in ("totals", "series"):
+                    get(path, **scope)
+                    get(path, f"{path}, corrected", corrected="true", **scope)
+                get("depth", **scope)
+                for crop in get("crops", **scope)["classes"][ranked[0]]:
+                    get("crop", id=crop["id"])
+            for path in ("runs", "alerts", "frame", "status", "counts", "progress", "models"):
+                get(path)
+            doubtful = get("gallery", order="doubt")["items"]
+            for order in ("groups", "newest", "audit", "likeness"):
+                get("gallery", order=order, to=doubtful[0]["id"])
+            memory_mb = bench.memory_mb()
+        finally:
+            stop.set()
+            thread.join()
+        frames = bench.final(run)["frames"]
+    print("| View | Slowest answer, s | At a range of, s |\n|---|---|---|")
+    for name, (seconds, last_s) in slowest.items():
+        print(f"| {name} | {seconds:.2f} | {last_s} |")
+    lag = max(body["lag_s"] for body in bench.topic("status"))
+    print(f"{sent} frames sent: {frames}; greatest lag {lag} s; {memory_mb:.0f} MB with both helpers")
+
+
+if __name__ == "__main__":
+    main()

@@ -13,6 +13,7 @@ from streamer.cli import monitor, options
 from streamer.daemon.sender import Sender, real_time
 from streamer.daemon.service import Daemon
 from streamer.daemon.setup import Setup
+from streamer.daemon.sockets import subscription
 from streamer.sources.sensors import SensorLog
 from streamer.sources.simulator import BLOOM_KIND, BLOOM_PER_LITRE, FPS, Simulator
 from streamer.training.simulated import demo_model
@@ -40,7 +41,7 @@ def run_demo(seconds: float | None, as_json: bool, flags: dict[str, Any]) -> Non
         settings.feed = [sender.address]
         daemon = Daemon(Setup(settings, model))
         address = daemon.publisher.address.replace("0.0.0.0", "127.0.0.1")
-        receive = stack.enter_context(monitor.subscription(address, ("counts", "status", "alert", "window")))
+        receive = stack.enter_context(subscription(address, ("counts", "status", "alert", "window")))
         # Ending the tow, rather than the programs, lets the last frames be counted.
         options.on_stop(lambda: setattr(simulator, "frames", 0))
 

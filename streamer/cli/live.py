@@ -118,8 +118,9 @@ def feed(source: str, bind: str, speed: float | None, follow: bool, config: Path
 def watch(address: str, as_json: bool, secret_key: str | None, server_key: str | None) -> None:
     """Show a running daemon's counts as a live table, until Ctrl-C."""
     from streamer.cli import monitor
+    from streamer.daemon.sockets import subscription
 
     stopped: list[bool] = []
     options.on_stop(lambda: stopped.append(True))
-    with monitor.subscription(address, ("counts", "status", "alert", "window"), secret_key, server_key) as receive:
+    with subscription(address, ("counts", "status", "alert", "window"), secret_key, server_key) as receive:
         monitor.show(receive, address, as_json, lambda: bool(stopped))

@@ -1,40 +1,17 @@
 """Subscribes to a daemon and shows what it publishes."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 
-import msgspec
-import zmq
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
 from streamer.cli.display import counts_view, plain, status_view
 from streamer.cli.options import print_json
-from streamer.daemon import sockets
 from streamer.records import Json
 
 _STALE_S = 3.0
 _RUNS_SHOWN = 3
-
-
-@contextmanager
-def subscription(
-    address: str, topics: tuple[str, ...], secret_key: str | None = None, server_key: str | None = None
-) -> Iterator[Callable[[float], tuple[str, Json] | None]]:
-    """A function that waits so many seconds for the next message."""
-    with zmq.Context() as context, sockets.new_socket(context, zmq.SUB, 1000) as socket:
-        for topic in topics:
-            socket.subscribe(topic)
-        sockets.connect(socket, address, secret_key, server_key)
-
-        def receive(seconds: float) -> tuple[str, Json] | None:
-            if not socket.poll(int(1000 * seconds)):
-                return None
-            topic, body = socket.recv_multipart()[:2]
-            return topic.decode(), msgspec.json.decode(body)
-
-        yield receive
 
 
 def show(

@@ -22,9 +22,10 @@ def status(address: str, as_json: bool, secret_key: str | None, server_key: str 
     """Say how a running daemon is doing. The exit status is 1 if it does not answer or cannot store."""
     from rich.console import Console
 
-    from streamer.cli import display, monitor
+    from streamer.cli import display
+    from streamer.daemon.sockets import subscription
 
-    with monitor.subscription(address, ("status",), secret_key, server_key) as receive:
+    with subscription(address, ("status",), secret_key, server_key) as receive:
         message = receive(4)
     if message is None:
         raise click.ClickException(f"No daemon answers at {address}. Is `streamer run` running?")

@@ -1,12 +1,16 @@
 """Opens ZeroMQ sockets, with CURVE where keys are configured."""
 
 import socket as stdlib_socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 import zmq
 
 from streamer.errors import InputError
+from streamer.records import Json
 
 if TYPE_CHECKING:
     from zmq.auth.thread import ThreadAuthenticator
@@ -111,3 +115,22 @@ def _keys(path: str) -> tuple[bytes, bytes | None]:
         return load_certificate(path)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is missing, or is not a key made by `streamer keys`.") from error
+
+
+@contextmanager
+def subscription(
+    address: str, topics: tuple[str, ...], secret_key: str | None = None, server_key: str | None = None
+) -> Iterator[Callable[[float], tuple[str, Json] | None]]:
+    """A function that waits so many seconds for the next message."""
+    with zmq.Context() as context, new_socket(context, zmq.SUB, 1000) as socket:
+        for topic in topics:
+            socket.subscribe(topic)
+        connect(socket, address, secret_key, server_key)
+
+        def receive(seconds: float) -> tuple[str, Json] | None:
+            if not socket.poll(int(1000 * seconds)):
+                return None
+            topic, body = socket.recv_multipart()[:2]
+            return topic.decode(), msgspec.json.decode(body)
+
+        yield receive

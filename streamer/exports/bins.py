@@ -49,6 +49,10 @@ class Bin:
         """Its figures, as they would be published."""
         return self.run.report(self.part, self.tally)
 
+    @property
+    def remarks(self) -> str | None:
+        return "; ".join(self.body["notes"]) or None
+
     def share(self, counted_as: str) -> float | None:
         """What one object adds to its class's concentration per litre, allowing for shed frames."""
         row = self.body["classes"][counted_as]
@@ -84,7 +88,7 @@ def bins(selection: Selection, by: By, bin_s: float | None = None, layered: bool
         selection.note(f"Time is in bins of {bin_s:,g} s. Give --bin-s for others.")
     for stretch in selection.stretches(at_stations=by in ("station", "time")):
         if checked is None or checked.run is not stretch.run:
-            checked = Checked(stretch.run)
+            checked = Checked(stretch.run, selection.labelled_windows.get(stretch.run.id, []))
         if by == "time":
             found = _by_time(stretch, bin_s or stretch.run.window_s, layered)
         else:

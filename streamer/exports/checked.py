@@ -8,6 +8,7 @@ from typing import NamedTuple
 from streamer.exports.selection import Stretch
 from streamer.records import UNKNOWN
 from streamer.results.run import Run, StoredPart
+from streamer.store.schema import text
 
 # Far less than any window, and more than the rounding of a shifted time.
 _NEAR_S = 1e-3
@@ -20,19 +21,17 @@ class Check(NamedTuple):
 
 
 class Checked:
-    """Only the windows that hold a labelled object are read."""
+    """Only the windows with these numbers are read: those that hold a labelled object."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, numbers: list[int]) -> None:
         self.run = run
         self._windows: list[tuple[float, Counter[tuple[int, float | None, Check]]]] = []
-        numbers = (
-            "SELECT window FROM objects WHERE +run_id = ?1 AND id IN (SELECT object_id FROM labels"
-            " WHERE object_id BETWEEN (SELECT min(id) FROM objects WHERE run_id = ?1)"
-            " AND (SELECT max(id) FROM objects WHERE run_id = ?1))"
-        )
-        if not run.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone():
+        if not numbers:
             return
-        rows = run.db.execute(f"SELECT start_time FROM windows WHERE run_id = ?1 AND number IN ({numbers})", (run.id,))
+        rows = run.db.execute(
+            "SELECT start_time FROM windows WHERE run_id = ? AND number IN (SELECT value FROM json_each(?))",
+            (run.id, text(numbers)),
+        )
         starts = {start for (start,) in rows.fetchall()}
         if run.state.windows.open:
             starts.add(run.state.windows.open.start)

@@ -13,6 +13,11 @@ from streamer.exports.selection import Selection, iso
 from streamer.records import Json
 
 _NONE = None, None
+# The other columns are numbers and times.
+TEXTS = {
+    *("source", "run", "station", "direction", "class", "kind", "reason", "notes"),
+    *("model", "software", "settings", "amendments"),
+}
 
 
 class Row(NamedTuple):
@@ -80,7 +85,7 @@ def table(selection: Selection, by: By) -> tuple[list[str], Iterator[tuple[list[
         *("volume_ml", "dilution", "class", *Row._fields[1:]),
         *(f"frames_{outcome}" for outcome in OUTCOMES),
         *(f"sensor_{name}" for name in sensors),
-        *("model", "software", "settings", "amendments"),
+        *("notes", "model", "software", "settings", "amendments"),
     ]
 
     def blocks() -> Iterator[tuple[list[object], list[Row], list[object]]]:
@@ -95,6 +100,7 @@ def table(selection: Selection, by: By) -> tuple[list[str], Iterator[tuple[list[
             after = [
                 *(body["frames"][outcome] for outcome in OUTCOMES),
                 *map(means.get, sensors),
+                each.remarks,
                 *selection.provenance(run, each.part).values(),
             ]
             yield before, list(class_rows(selection, each)), after

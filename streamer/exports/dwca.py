@@ -129,7 +129,7 @@ def _rows(selection: Selection, taxa: Taxa, each: Bin) -> Iterator[tuple[Table, 
     run, body = each.run, each.body
     names = run.source, run.name, each.part.number, iso(each.start), each.cast or each.direction, *(each.layer or ())
     event = "_".join(quote(str(name), ":").replace("_", "%5F") for name in names if name is not None)
-    remarks = filter(None, (each.part.misfit, body.get("reason"), *(words for _, words in run.notes())))
+    remarks = filter(None, (each.part.misfit, body.get("reason"), each.remarks, *(words for _, words in run.notes())))
     depths = each.layer or ((min(each.metres), max(each.metres) + 1) if each.metres else (None, None))
     volume = body["volume_ml"]
     place = f"{iso(each.start)}/{iso(each.end)}", *(each.position or ()), *depths, run.name, each.stretch.station

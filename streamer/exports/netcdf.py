@@ -30,6 +30,7 @@ _TEXTS = {
     "settings": "settings as recorded, in JSON",
     "amendments": "later corrections, already applied, in JSON",
     "reason": "why concentrations are missing",
+    "notes": "remarks on the counts",
 }
 
 
@@ -99,7 +100,7 @@ def _fill(file: Any, selection: Selection) -> int:
         coverage.add(each)
         run, name = each.run, _feature_name(each)
         of_feature = {"source": run.source, "run": run.name, **selection.provenance(run, each.part)}
-        of_bin = {"reason": each.part.misfit or each.body.get("reason")}
+        of_bin = {"reason": each.part.misfit or each.body.get("reason"), "notes": each.remarks}
         (of_feature if each.layer else of_bin).update(station=each.stretch.station, direction=each.direction)
         place = list(variables.place(each))
         if name not in numbers:
@@ -140,7 +141,7 @@ def _describe(file: Any, feature: str, coverage: Coverage) -> None:
         if variable.dimensions == (_OBS,) and name not in (*coordinates, f"{feature}_index"):
             variable.coordinates = " ".join(coordinates)
     attributes: dict[str, Any] = {
-        "Conventions": "CF-1.11",
+        "Conventions": "CF-1.8",
         "title": coverage.title,
         "summary": coverage.summary,
         "source": f"plankton imaging, counted by {coverage.software}",

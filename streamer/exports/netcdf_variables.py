@@ -85,7 +85,6 @@ class Variables:
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self._labelled = bool(selection.folder.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone())
         self._classes: dict[tuple[str, str], list[Meaning]] = {}
         self._names: dict[tuple[str, str], str] = {}
 
@@ -111,7 +110,7 @@ class Variables:
             pattern = "total_{}" if kind == "total" else f"{'group_' * (kind == 'group')}{{}}_{self._safe(*key)}"
             self._classes[key] = [
                 Meaning(pattern.format(stem), words.format(name), units, dtype, None if kind == "total" else name)
-                for stem, words, units, dtype, _ in _FIGURES[: None if self._labelled else -_PEOPLE]
+                for stem, words, units, dtype, _ in _FIGURES[: None if self._selection.labelled_windows else -_PEOPLE]
             ]
         return self._classes[key]
 

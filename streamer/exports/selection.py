@@ -78,6 +78,9 @@ class Selection:
             raise InputError(f"{folder.path} has no station {missing[0]!r}. Its latest stations are: {some}.")
         self.schemes = {part.model: folder.scheme(part.model) for run in self.runs for part in run.parts}
         self._classes = self._chosen_classes()
+        if len(self.schemes) > 1:
+            models = ", ".join(model or "none" for model in self.schemes)
+            self.note(f"These runs were counted by different models ({models}), whose counts are kept apart.")
 
     def note(self, words: str) -> None:
         self.notes[words] = None
@@ -117,6 +120,15 @@ class Selection:
         """The chosen classes, and the members of the chosen groups."""
         members = (name for group, names in scheme.groups.items() if self.wants(group) for name in names)
         return {*filter(self.wants, scheme.classes), *members}
+
+    @cached_property
+    def labelled_windows(self) -> dict[int, list[int]]:
+        """By run, the numbers of the windows in which a person has labelled an object."""
+        found: dict[int, list[int]] = {}
+        query = "SELECT DISTINCT run_id, window FROM labels CROSS JOIN objects ON id = object_id"
+        for run_id, number in self.folder.db.execute(query).fetchall():
+            found.setdefault(run_id, []).append(number)
+        return found
 
     @cached_property
     def software(self) -> str:

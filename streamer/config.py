@@ -96,7 +96,7 @@ class Settings(Struct, kw_only=True):
     window_s: Annotated[float, Meta(ge=0.1, le=86_400)] = 10.0
     bin_m: Annotated[float, Meta(ge=0.01, le=10_000)] | None = None
     casts: Casts = "all"
-    memory_mb: Annotated[int, Meta(ge=16, le=2**20)] = 256
+    memory_mb: Annotated[int, Meta(ge=16, le=2**20)] = 160
     picture_quota_gb: Annotated[float, Meta(ge=0, le=1e6)] = 20.0
     silence_s: Positive = 5.0
     instrument: Instrument = msgspec.field(default_factory=Instrument)

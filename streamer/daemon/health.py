@@ -52,7 +52,9 @@ class Health:
             if now - heard > settings.sensors.max_age_s:
                 found["sensor-silent", address] = f"{address} has given no usable reading for {now - heard:.0f} s"
         if self._shed_at is not None and now - self._shed_at < _SHEDDING_S:
-            found["shedding", "daemon"] = "frames come faster than they can be analysed, so some are shed"
+            found["shedding", "daemon"] = (
+                "frames come faster than they can be analysed, so some are shed: try more --workers"
+            )
         recent = self._totals - self._history[0][1]
         if recent["rejected"] + recent["unusable"] > max(recent["processed"], _FEW_FRAMES):
             found["bad-frames", "daemon"] = "most frames are malformed or show no water: see the run's `problems`"

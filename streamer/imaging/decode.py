@@ -11,6 +11,18 @@ _JPEG = b"\xff\xd8"
 _BRIGHTNESS = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
 
 
+class Encoded(bytes):
+    """A PNG file that still has its pixels, so that the process which made it need not decode it."""
+
+    pixels: Image
+
+    @classmethod
+    def of(cls, image: Image) -> "Encoded":
+        file = cls(encode(image))
+        file.pixels = np.ascontiguousarray(image)
+        return file
+
+
 def decode(data: Buffer, flags: int = cv2.IMREAD_UNCHANGED) -> Image:
     """An image file's pixels at their own depth: grey, BGR or BGRA."""
     try:
@@ -26,6 +38,8 @@ def decode(data: Buffer, flags: int = cv2.IMREAD_UNCHANGED) -> Image:
 
 
 def decode_grey(data: Buffer) -> Image:
+    if isinstance(data, Encoded):
+        return grey(data.pixels)
     # A JPEG holds its brightness apart from its colours, which then need no unpacking.
     return decode(data, _BRIGHTNESS) if data[:2] == _JPEG else grey(decode(data))
 

@@ -63,7 +63,8 @@ class Engine:
     ) -> None:
         self.settings, self.model = settings, model
         self._sensors, self._recall, self._offline = sensors, recall, offline
-        self._describer = Describer(model, settings.workers)
+        # Live, helpers must not be starting while frames are queueing.
+        self._describer = Describer(model, settings.workers, eager=not offline)
         self._runs: dict[RunKey, _Run] = {}  # the longest idle first
         self._unsent: list[tuple[_Run, Job]] = []
         self._tasks: list[Task] = []

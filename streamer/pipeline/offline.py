@@ -8,6 +8,7 @@ from pathlib import Path
 from streamer.abundance.state import RunState
 from streamer.config import Settings
 from streamer.model.classifier import Model
+from streamer.pipeline.ahead import decoded_ahead
 from streamer.pipeline.books import Output
 from streamer.pipeline.engine import Engine
 from streamer.pipeline.messages import Messages
@@ -56,7 +57,7 @@ def process(
                 )
 
         due = time.monotonic() + _STORE_EVERY_S
-        for message in messages:
+        for message in decoded_ahead(messages, settings.workers):
             if message.kind != "alive":
                 # The clock stands still: how long a recording takes to read must change nothing.
                 engine.submit(message, now=1.0)

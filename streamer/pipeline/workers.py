@@ -4,6 +4,8 @@ import logging
 import multiprocessing
 import pickle
 import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 _ATTEMPTS = 3
 # Batches in hand for each process: enough to keep a helper busy while a second's results are stored.
 _IN_HAND = 6
+# Work that this process does itself before another helper is worth its start.
+_ALONE_S = 0.15
 
 Done = Callable[[list[Description]], None]
 
@@ -29,15 +33,18 @@ class _Batch(NamedTuple):
 
 
 class Describer:
-    """Calls back with each batch's results, in the order the batches came. This process is one of the `workers`."""
+    """Calls back with each batch's results, in the order the batches came. This process is one of the `workers`.
 
-    def __init__(self, model: Model | None, workers: int) -> None:
-        self._model = model
-        self._helpers = [_Helper() for _ in range(workers - 1)]
+    The others start at once if `eager`. If not, each starts when those before it have not kept up.
+    """
+
+    def __init__(self, model: Model | None, workers: int, eager: bool) -> None:
+        self._model, self._workers = model, workers
+        self._helpers = [_Helper(model) for _ in range(workers - 1 if eager else 0)]
         self._batches: deque[_Batch] = deque()
-        # Wait for the helpers now, and not while frames are queueing.
-        for ready in [helper.submit([], model) for helper in self._helpers]:
-            ready.result()
+        self._alone_s = 0.0
+        for helper in self._helpers:
+            helper.ready.result()
 
     @property
     def backed_up(self) -> bool:
@@ -51,13 +58,20 @@ class Describer:
     def submit(self, tasks: list[Task], done: Done) -> None:
         while len(self._batches) >= _IN_HAND * (len(self._helpers) + 1):
             self._finish_one()
-        helper = min(self._helpers, key=self._load, default=None)
+        ready = [helper for helper in self._helpers if helper.ready.done()]
+        helper = min(ready, key=self._load, default=None)
         if helper and self._load(helper) < _IN_HAND:
             self._batches.append(_Batch(helper.submit(tasks, self._model), done, helper))
-        else:
-            here: Future[list[Description]] = Future()
-            here.set_result(describe(tasks, self._model))
-            self._batches.append(_Batch(here, done, None))
+            return
+        here: Future[list[Description]] = Future()
+        start = time.thread_time()
+        here.set_result(describe(tasks, self._model))
+        self._batches.append(_Batch(here, done, None))
+        if len(ready) == len(self._helpers) < self._workers - 1:
+            self._alone_s += time.thread_time() - start
+            if self._alone_s > _ALONE_S:
+                self._alone_s = 0.0
+                self._helpers.append(_Helper(self._model))
 
     def collect(self, wait: bool) -> None:
         while self._batches and (wait or self._batches[0].results.done()):
@@ -81,15 +95,20 @@ class _Helper:
     A process pool's semaphores would outlive a killed daemon, and so would its workers.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, model: Model | None) -> None:
         self._feeder = ThreadPoolExecutor(1, "helper")
         self._model: Model | None  # the one that the process has
+        self._closed, self._changing = False, threading.Lock()
         self._start()
+        self.ready = self.submit([], model)
 
     def submit(self, tasks: list[Task], model: Model | None) -> Future[list[Description]]:
         return self._feeder.submit(self._ask, pickle.dumps(tasks, protocol=5), model)
 
     def close(self) -> None:
+        with self._changing:
+            self._closed = True
+            self._process.kill()
         self._feeder.shutdown(cancel_futures=True)
         self._stop()
 
@@ -103,9 +122,12 @@ class _Helper:
                 results: list[Description] = self._pipe.recv()
                 return results
             except (EOFError, OSError):
-                log.warning("A worker died; starting another")
-                self._stop()
-                self._start()
+                with self._changing:
+                    if self._closed:
+                        raise
+                    log.warning("A worker died; starting another")
+                    self._stop()
+                    self._start()
         raise RuntimeError(f"{_ATTEMPTS} workers in a row died on the same crops")
 
     def _start(self) -> None:

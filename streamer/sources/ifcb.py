@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from streamer.errors import InputError
-from streamer.imaging.decode import encode
+from streamer.imaging.decode import Encoded
 from streamer.sources import tables
 from streamer.sources.base import OVER_S, Options, Settled, Source, all_settled, fingerprint, listing, whole_lines
 from streamer.wire import MAX_PIXELS, Message, Roi
@@ -140,4 +140,4 @@ def _picture(file: BinaryIO, row: _Row) -> bytes:
     data = file.read(row.width * row.height)
     if len(data) < row.width * row.height:
         return b""
-    return encode(np.frombuffer(data, np.uint8).reshape(row.height, row.width))
+    return Encoded.of(np.frombuffer(data, np.uint8).reshape(row.height, row.width))

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from streamer.errors import InputError
-from streamer.imaging.decode import decode, encode
+from streamer.imaging.decode import Encoded, decode
 from streamer.records import Image
 from streamer.sources.base import IMAGE_SUFFIXES, WHOLE_S, Settled, listing
 from streamer.sources.flowcam.particles import Particle
@@ -59,14 +59,14 @@ class Crops:
         in_frame = path.name.lower().startswith("rawfile")
         left, top = (particle.x, particle.y) if in_frame else (particle.left, particle.top)
         if page.shape[:2] == (height, width) or (width is None and left is None and particle.file is None):
-            return encode(page)
+            return Encoded.of(page)
         if not width or not height or left is None or top is None or (particle.file is None and not in_frame):
             raise InputError("the list does not say in which collage, and where, a particle lies")
         crop = page[top : top + height, left : left + width]
         # A collage starts black, and is filled as particles come.
         if not crop.size or (not in_frame and crop.shape[:2] != (height, width)) or not crop.any():
             raise InputError(f"{path.name} has nothing where the list places a particle")
-        return encode(crop)
+        return Encoded.of(crop)
 
     def _path(self, particle: Particle) -> Path:
         if particle.file is None:

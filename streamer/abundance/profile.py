@@ -27,6 +27,15 @@ class Profile(Struct):
     undecided: Bins = {}
     furthest: float = 0.0
     shallowest: float = 0.0
+    turns: list[int] = []  # how many objects came before each turn, by which a recount finds their casts
+
+    @property
+    def decided(self) -> int:
+        """How many objects are in a cast."""
+        return sum(sum(tally.counts.values()) for cast in self.casts for tally in cast.bins.values())
+
+    def index(self, depth_m: float) -> int:
+        return math.floor(round(depth_m / self.bin_m, 9))
 
     def tally_at(self, depth_m: float) -> Tally:
         """The tally that a frame at this depth belongs to. Call it for frames in time order."""
@@ -43,14 +52,14 @@ class Profile(Struct):
             _merge(cast.bins, self.undecided)
             bins, self.undecided, self.furthest = cast.bins, {}, depth_m
         elif back >= TURN_M:
+            self.turns.append(self.decided)
             if not self.apart and len(self.casts) > 1:
                 _merge(self.undecided, self.casts.pop(0).bins)
             self.casts.append(Cast(not cast.down, self.undecided))
             bins, self.undecided, self.furthest = self.undecided, {}, depth_m
         else:
             bins = self.undecided
-        index = math.floor(round(depth_m / self.bin_m, 9))
-        if index not in bins:
+        if (index := self.index(depth_m)) not in bins:
             bins[index] = Tally()
         return bins[index]
 

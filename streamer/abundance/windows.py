@@ -15,6 +15,10 @@ JUMP_S = 3600.0
 _MOST_EMPTY = 6
 
 
+def metre_of(depth_m: float) -> int:
+    return math.floor(round(depth_m, 9))
+
+
 class Window(Struct, omit_defaults=True):
     start: float
     end: float
@@ -27,7 +31,7 @@ class Window(Struct, omit_defaults=True):
     layers: dict[int, Tally] = {}  # the same frames again, by the metre of depth that they lie in
 
     def layer(self, depth_m: float) -> Tally:
-        if (metre := math.floor(round(depth_m, 9))) not in self.layers:
+        if (metre := metre_of(depth_m)) not in self.layers:
             self.layers[metre] = Tally()
         return self.layers[metre]
 

@@ -1,12 +1,13 @@
 """Corrections to a run, applied whenever it is read. What was recorded never changes."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from streamer.abundance.tally import Sample, Tally
-from streamer.records import Organism
+from streamer.records import Json, Organism
 
 Stretch = tuple[float, float]
 
@@ -44,7 +45,18 @@ class Amendment(Struct, omit_defaults=True):
         return organism._replace(time=organism.time + self.shift_s) if self.shift_s else organism
 
 
-def combined(changes: Iterable[str]) -> Amendment:
+class Amended(NamedTuple):
+    """One step in a run's history."""
+
+    time: float
+    given: Json | None  # what the user said
+    change: Json  # the fields of `Amendment` that it set
+    why: str | None
+
+
+def combined(changes: Sequence[str]) -> Amendment:
     """Each change is a JSON object of the fields that it sets, the oldest first."""
+    if not changes:
+        return Amendment()
     fields = {name: value for change in changes for name, value in msgspec.json.decode(change).items()}
     return msgspec.convert(fields, Amendment)

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,7 +14,8 @@ from streamer.abundance.state import RunState
 from streamer.abundance.tally import Tally
 from streamer.abundance.windows import Window
 from streamer.records import Json, Organism
-from streamer.results.amendment import Amendment, Stretch
+from streamer.results.amendment import Amended, Amendment, Stretch
+from streamer.results.reclassified import Recount
 from streamer.store.results import SPANS_S
 
 _PAGE = 500
@@ -43,6 +44,7 @@ class Run:
     scheme_of: Callable[[str | None], Scheme]
     parts: list[StoredPart]
     amendment: Amendment
+    recount: Recount | None
     id: int
     source: str
     name: str
@@ -66,10 +68,17 @@ class Run:
     def state(self) -> RunState:
         """As recorded, and as it stood when first asked for. Nothing later is read, so a live run's figures agree."""
         (state,) = self.db.execute("SELECT state FROM runs WHERE id = ?", (self.id,)).fetchone()
-        return msgspec.json.decode(state, type=RunState)
+        original = msgspec.json.decode(state, type=RunState)
+        return self.recount.laid_over(original, self.id) if self.recount else original
 
     def notes(self) -> list[tuple[float, str]]:
         return self.db.execute("SELECT time, text FROM notes WHERE run_id = ? ORDER BY id", (self.id,)).fetchall()
+
+    def amendments(self) -> list[Amended]:
+        """The history, the oldest first."""
+        rows = self.db.execute("SELECT time, change, why FROM amendments WHERE run_id = ? ORDER BY id", (self.id,))
+        changes = [(time, msgspec.json.decode(change), why) for time, change, why in rows.fetchall()]
+        return [Amended(time, change.pop("given", None), change, why) for time, change, why in changes]
 
     def report(self, part: StoredPart, tally: Tally) -> Json:
         """The published figures for one of this run's amended tallies."""
@@ -127,23 +136,27 @@ class Run:
     def objects(self, start: float = -math.inf, end: float = math.inf) -> Iterator[StoredObject]:
         """Those of `windows`, window by window."""
         for _, window in self.windows(start, end):
-            after, left = 0, sum(window.tally.counts.values())
-            while left and (
-                rows := self.db.execute(
-                    f"SELECT {_OBJECT_COLUMNS} FROM objects WHERE run_id = ? AND window = ? AND id > ?"
-                    " ORDER BY id LIMIT ?",
-                    (self.id, window.number, after, min(left, 10 * _PAGE)),
-                ).fetchall()
-            ):
-                after, left = rows[-1][0], left - len(rows)
+            for rows in self.object_rows(window):
                 given = self.db.execute(
                     "SELECT object_id, label, person FROM current_labels WHERE object_id BETWEEN ? AND ?",
-                    (rows[0][0], after),
+                    (rows[0][0], rows[-1][0]),
                 )
                 labels = {object_id: (label, person) for object_id, label, person in given}
                 for row in rows:
                     organism = self.amendment.organism(Organism(self.source, self.name, *row[2:]))
                     yield StoredObject(row[0], row[1], organism, *labels.get(row[0], (None, None)))
+
+    def object_rows(self, window: Window, columns: str = _OBJECT_COLUMNS) -> Iterator[list[Any]]:
+        """Pages of a window's objects, unamended. The first column must be `id`."""
+        after, left = 0, sum(window.tally.counts.values())
+        while left and (
+            rows := self.db.execute(
+                f"SELECT {columns} FROM objects WHERE run_id = ? AND window = ? AND id > ? ORDER BY id LIMIT ?",
+                (self.id, window.number, after, min(left, 10 * _PAGE)),
+            ).fetchall()
+        ):
+            after, left = rows[-1][0], left - len(rows)
+            yield rows
 
     def open_window(self, start: float, end: float) -> Window | None:
         """The window that is still filling, as recorded, if it lies in this stretch."""

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from natsort import natsorted, ns
 
@@ -71,6 +72,10 @@ class Pictures:
                 return member.read(size)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise InputError(f"the zip member cannot be unpacked: {error}") from error
+
+    def open(self, name: str) -> IO[bytes]:
+        """For a file of any size, to be read a little at a time."""
+        return self._zip.open(self._members[name]) if self._zip else (self.path / name).open("rb")
 
     def saved_at(self, name: str) -> float:
         if not self._zip:

@@ -56,13 +56,17 @@ def writing(folder: Path) -> Iterator[sqlite3.Connection]:
 
 def give_labels(folder: Path, labels: Mapping[int, str], how: How, person: str | None = None) -> int:
     """Label objects by their ids. Returns the sitting, by which they can be undone together."""
-    names = {label: _checked(label, "A class name", LONGEST_NAME) for label in labels.values()}
-    # People's "unknown" is a class to learn. The model keeps that name for what it does not know itself.
-    names = {label: "unidentified" if name == UNKNOWN else name for label, name in names.items()}
+    names = {label: class_name(label) for label in labels.values()}
     with writing(folder) as db:
         sitting = db.execute("INSERT INTO sittings VALUES (NULL, ?, ?, ?)", (time.time(), how, person)).lastrowid or 0
         db.executemany("INSERT INTO labels VALUES (?, ?, ?)", [(n, sitting, names[name]) for n, name in labels.items()])
     return sitting
+
+
+def class_name(label: str) -> str:
+    name = _checked(label, "A class name", LONGEST_NAME)
+    # People's "unknown" is a class to learn. The model keeps that name for what it does not know itself.
+    return "unidentified" if name == UNKNOWN else name
 
 
 def undo(folder: Path, sitting: int) -> None:
@@ -83,9 +87,13 @@ def ever_labelled(folder: Path, object_ids: Sequence[int]) -> set[int]:
 
 
 def add_note(folder: Path, run_id: int, note: str, at: float | None = None) -> None:
-    row = time.time() if at is None else at, run_id, _checked(note, "A note", LONGEST_NOTE)
+    row = time.time() if at is None else at, run_id, checked_note(note)
     with writing(folder) as db:
         db.execute("INSERT INTO notes VALUES (NULL, ?, ?, ?)", row)
+
+
+def checked_note(note: str) -> str:
+    return _checked(note, "A note", LONGEST_NOTE)
 
 
 def start_station(folder: Path, name: str | None, at: float) -> None:

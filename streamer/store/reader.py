@@ -19,13 +19,13 @@ def connect(folder: Path) -> closing[sqlite3.Connection]:
     """The tables of `streamer.db` and of `people.db`, whose names differ, on one connection."""
     if not (folder / DATABASE).is_file():
         raise InputError(f"{folder} is not a data folder: it has no {DATABASE}.")
-    db = sqlite3.connect(_uri(folder / DATABASE, "ro"), uri=True, timeout=20)
+    db = sqlite3.connect(uri(folder / DATABASE, "ro"), uri=True, timeout=20)
     try:
         version_of(db, folder, MIGRATIONS)
         if (folder / PEOPLE).is_file():
             with people.writing(folder):
                 # Not read-only, or what a killed writer left could not be rolled back.
-                db.execute("ATTACH ? AS people", (_uri(folder / PEOPLE, "rw"),))
+                db.execute("ATTACH ? AS people", (uri(folder / PEOPLE, "rw"),))
         else:
             with closing(sqlite3.connect(":memory:")) as empty:
                 empty.executescript(";".join(people.MIGRATIONS))
@@ -61,7 +61,7 @@ def backup(folder: Path, target: Path) -> None:
                 shutil.copyfile(path, Path(partial, str(number)))
                 continue
             with (
-                closing(sqlite3.connect(_uri(path, "ro"), uri=True, timeout=20)) as source,
+                closing(sqlite3.connect(uri(path, "ro"), uri=True, timeout=20)) as source,
                 closing(sqlite3.connect(Path(partial, str(number)))) as copy,
             ):
                 source.backup(copy)
@@ -70,5 +70,5 @@ def backup(folder: Path, target: Path) -> None:
             Path(partial, str(number)).replace(place)
 
 
-def _uri(path: Path, mode: str) -> str:
+def uri(path: Path, mode: str) -> str:
     return f"{path.resolve().as_uri()}?mode={mode}"

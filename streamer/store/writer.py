@@ -57,6 +57,9 @@ class Store:
         row = self._db.execute("SELECT state FROM runs WHERE source = ? AND run = ?", key).fetchone()
         return msgspec.json.decode(row[0], type=RunState) if row else None
 
+    def keys(self) -> list[RunKey]:
+        return self._db.execute("SELECT source, run FROM runs").fetchall()
+
     def open_runs(self) -> list[RunState]:
         rows = self._db.execute("SELECT state FROM runs WHERE open ORDER BY id").fetchall()
         return [msgspec.json.decode(state, type=RunState) for (state,) in rows]
@@ -95,7 +98,7 @@ class Store:
         self.archive.add(first_id, batch.objects)
 
 
-def lock(folder: Path, name: str = "writer") -> sqlite3.Connection:
+def lock(folder: Path, name: str = "writer", busy: str | None = None) -> sqlite3.Connection:
     """SQLite's own file lock works on every system, and goes when the process does."""
     try:
         held = sqlite3.connect(folder / f"{name}.lock", timeout=1, isolation_level=None, check_same_thread=False)
@@ -108,7 +111,7 @@ def lock(folder: Path, name: str = "writer") -> sqlite3.Connection:
         held.close()
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise InputError(
-                f"Another streamer is writing to {folder}. Stop it, or give another --data folder."
+                busy or f"Another streamer is writing to {folder}. Stop it, or give another --data folder."
             ) from error
         raise InputError(f"The data folder {folder} cannot be written to: {error}.") from error
     return held

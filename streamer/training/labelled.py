@@ -1,7 +1,5 @@
 """Reads labelled crops: class folders or zips, EcoTaxa archives, Visual Plankton lists and data folders."""
 
-import csv
-import io
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,11 +13,11 @@ from tqdm import tqdm
 from streamer.errors import InputError
 from streamer.imaging.decode import crop_pixels
 from streamer.records import UNKNOWN, Image
-from streamer.sources import tables
 from streamer.sources.base import listing, whole_lines
 from streamer.sources.pictures import Pictures
 from streamer.store.reader import labelled_pictures
 from streamer.store.schema import DATABASE
+from streamer.training import ecotaxa
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +61,7 @@ def _entries(path: Path) -> list[_Entry]:
             list(_visual_plankton(autoid)), f"None of the crops that {autoid} lists is under {autoid.resolve().parent}."
         )
     pictures = Pictures(path)
-    sheets = [n for n in pictures.names(frozenset({".tsv"})) if PurePosixPath(n).name.lower().startswith("ecotaxa")]
-    if sheets:
+    if sheets := ecotaxa.sheets(pictures):
         entries = [entry for sheet in sheets for entry in _ecotaxa(pictures, sheet)]
         return _some(entries, f"{path} has no validated object with a picture. Predictions are not labels.")
     names = pictures.names()
@@ -89,28 +86,20 @@ def _pixels(pictures: Pictures, name: str) -> Image:
 
 
 def _ecotaxa(pictures: Pictures, sheet: str) -> Iterator[_Entry]:
-    lines = pictures.read(sheet).decode("utf-8-sig", errors="replace").splitlines()
-    header = tables.find_header(lines, {"objectannotationcategory"})
-    if header is None or "imgfilename" not in map(tables.simple_name, header[2]):
-        raise InputError(f"{pictures.locate(sheet)} needs the columns img_file_name and object_annotation_category.")
-    index, separator, headings = header
-    text = io.StringIO("\n".join(lines[index + 1 :]))
     files, seen = {name.lower(): name for name in pictures.names()}, set()
     skipped: Counter[str] = Counter()
-    for row in csv.DictReader(text, [tables.simple_name(h) for h in headings], restval="", delimiter=separator):
-        file, label = row["imgfilename"].strip().replace("\\", "/"), row["objectannotationcategory"].strip()
-        if not label or label == "[t]" or (row.get("objectid") or file) in seen:
+    needed = ecotaxa.FILE, ecotaxa.CATEGORY
+    for row in ecotaxa.annotations(partial(pictures.open, sheet), pictures.locate(sheet), needed):
+        if not row.label or (row.object_id or row.file) in seen:
             continue
-        seen.add(row.get("objectid") or file)
-        if "\ufffd" in label + file:
-            raise InputError(f"{pictures.locate(sheet)} is not UTF-8 text ({label!r}). Export or save it as UTF-8.")
-        name = files.get(str(PurePosixPath(sheet).parent / file).lower()) or files.get(file.lower())
-        if row.get("objectannotationstatus", "validated").strip().lower() not in ("validated", "v"):
+        seen.add(row.object_id or row.file)
+        name = files.get(str(PurePosixPath(sheet).parent / row.file).lower()) or files.get(row.file.lower())
+        if not row.validated:
             skipped["are not validated"] += 1
         elif name is None:
             skipped["have no picture"] += 1
         else:
-            yield _entry(pictures, name, label)
+            yield _entry(pictures, name, row.label)
     for why, count in skipped.items():
         log.warning("%s: %d objects %s, and are left out", pictures.locate(sheet), count, why)
 

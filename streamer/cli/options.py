@@ -129,7 +129,7 @@ head = click.option("--prototypes", metavar="K", type=int, help="Use the model's
 analysis = together(
     click.option("--model", metavar="M", help=f"{model_help} Without one, all objects are `unknown`."),
     head,
-    click.option("--workers", type=int, help="Processes that classify.  [default: 1, the main one]"),
+    click.option("--workers", type=int, help="Processes that classify.  [default: 1; for `process`, each core]"),
     click.option("--window-s", type=float, help="Length of a time window.  [default: 10]"),
     click.option("--bin-m", type=float, help="Also tally by depth, in bins of this height."),
     click.option(
@@ -138,6 +138,7 @@ analysis = together(
         help="Which casts the profile keeps apart or pools.  [default: all]",
     ),
 )
+dask = click.option("--dask", metavar="ADDRESS", help="Let this Dask scheduler's workers do the work.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON lines.")
 config_file = click.option(
     "--config", type=FILE, help="A configuration file, as for `streamer run`. Flags override it."

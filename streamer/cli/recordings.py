@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamer.cli import options
+from streamer.cli.logs import printable
 from streamer.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,19 +23,23 @@ log = logging.getLogger(__name__)
 def read_all(sources: Sequence["Source"]) -> Iterator["Message"]:
     from tqdm import tqdm
 
-    for source in sources:
-        with tqdm(desc=source.run[:40], unit="frame", disable=None, delay=0.5, leave=False) as progress:
+    for number, source in enumerate(sources, 1):
+        title = printable(source.run[:40]) + f" ({number} of {len(sources)})" * (len(sources) > 1)
+        with tqdm(desc=title, unit="frame", disable=None, delay=0.5, leave=False) as progress:
             for message in source.read():
                 progress.total = source.frames
                 progress.update(message.kind in ("frame", "rois"))
                 yield message
 
 
-def _recordings(names: Sequence[str], settings: "Settings", flags: dict[str, Any]) -> Iterator["Message"]:
+def _sources(names: Sequence[str], settings: "Settings", flags: dict[str, Any]) -> list["Source"]:
     from streamer.sources.find import open_sources
 
     wishes = options.source_options(settings.instrument_for(flags["name"] or ""), flags)
-    sources = [source for name in names for source in open_sources(name, wishes)]
+    return [source for name in names for source in open_sources(name, wishes)]
+
+
+def _messages(sources: Sequence["Source"]) -> Iterator["Message"]:
     messages = read_all(sources)
     if not any(source.live for source in sources):
         return messages
@@ -44,29 +49,43 @@ def _recordings(names: Sequence[str], settings: "Settings", flags: dict[str, Any
     return iter(lambda: None if stopped else next(messages, None), None)
 
 
+def _states_workers(config: Path | None) -> bool:
+    from streamer.config import read_toml
+
+    return config is not None and "workers" in map(str.lower, read_toml(config))
+
+
+def _anywhere(name: str) -> str:
+    """A path as a worker with another working directory needs it."""
+    return str(Path(name).absolute()) if Path(name).exists() else name
+
+
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("names", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--data", type=options.FOLDER, help="Also store the results in this data folder, filling its gaps.")
 @click.option("--objects", type=options.FILE, help="Write a CSV row for each object.")
 @click.option("--profile", type=options.FILE, help="Write the depth profile as CSV, per m³. Needs --bin-m.")
 @options.as_json
 @options.config_file
 @options.analysis
+@options.dask
 @options.source
 @options.instrument
 @options.sensors
 def process(
-    sources: tuple[str, ...],
+    names: tuple[str, ...],
     data: Path | None,
     objects: Path | None,
     profile: Path | None,
     as_json: bool,
     config: Path | None,
+    dask: str | None,
     **flags: Any,
 ) -> None:
     """Count recordings, with nothing shed, and print each run's totals.
 
     SOURCE is a FlowCam run, a VPR tow, IFCB bins, a video, a folder or zip of images, or a folder of such runs.
+    With --data, the same command goes on from where it was stopped, and never counts a frame twice.
     """
     import sys
 
@@ -76,11 +95,18 @@ def process(
     from streamer.pipeline import offline
     from streamer.pipeline.books import Output
     from streamer.records import Organism
+    from streamer.reprocess import pool, runs
 
+    if flags["workers"] is None and not _states_workers(config):
+        flags["workers"] = pool.cores()
     settings, model = setup.load(config, options.settings_flags(flags))
     if profile and not settings.bin_m:
         raise InputError("--profile needs the height of a depth bin. Give --bin-m.")
-    messages, board, conditions = _recordings(sources, settings, flags), Board(), {}
+    if dask:
+        sensors = settings.sensors
+        names = tuple(map(_anywhere, names))
+        sensors.nmea, sensors.tsg = list(map(_anywhere, sensors.nmea)), list(map(_anywhere, sensors.tsg))
+    sources, board, conditions = _sources(names, settings, flags), Board(), {}
     with ExitStack() as stack:
         write_objects = stack.enter_context(sheets.csv_file(objects, Organism._fields)) if objects else None
         write_profile = stack.enter_context(sheets.csv_file(profile, sheets.PROFILE_COLUMNS)) if profile else None
@@ -91,7 +117,11 @@ def process(
             if write_objects:
                 write_objects(sighted.organism for sighted in output.batch.objects)
 
-        for counts in offline.process(messages, settings, model, data, on_output):
+        if runs.suits(sources, settings, dask):
+            finals = runs.process(sources, settings, model, data, on_output, dask)
+        else:
+            finals = offline.process(_messages(sources), settings, model, data, on_output)
+        for counts in stack.enter_context(closing(finals)):
             if settings.bin_m and not counts.get("profile"):
                 log.warning(
                     "%s has no profile: none of its frames has a depth, or no cast is of that kind", counts["run"]
@@ -127,7 +157,7 @@ def focus(source: str, out: Path, objects: int, config: Path | None, **flags: An
 
     settings, sheet = configuration.load(config, options.settings_flags(flags)), FocusSheet()
     settings.instrument.min_focus = 0.0
-    messages = takewhile(lambda _: sheet.objects < objects, _recordings([source], settings, flags))
+    messages = takewhile(lambda _: sheet.objects < objects, _messages(_sources([source], settings, flags)))
     for _ in offline.process(messages, settings, None, on_output=lambda output: sheet.add(output.batch.objects)):
         pass
     if not sheet.objects:

@@ -1,8 +1,8 @@
 """Runs recordings through the pipeline, with nothing shed."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from streamer.abundance.state import RunState
@@ -20,42 +20,31 @@ from streamer.wire import Message
 
 _STORE_EVERY_S = 1.0
 
+OnOutput = Callable[[Output], None]
+
 
 def process(
     messages: Iterable[Message],
     settings: Settings,
     model: Model | None,
     data: Path | None = None,
-    on_output: Callable[[Output], None] = lambda output: None,
-) -> Iterator[Json]:
+    on_output: OnOutput = lambda output: None,
+) -> Generator[Json, None, None]:
     """Each run's final `counts` message. With a data folder, frames that it already holds count as repeated."""
-    labels = model.labels if model else None
-    finished: dict[RunKey, RunState] = {}
-    with ExitStack() as stack:
-        store = stack.enter_context(closing(Store(data, settings))) if data else None
-        sensors = stack.enter_context(closing(SensorLog(settings.sensors)))
-        engine = stack.enter_context(
-            closing(Engine(settings, model, sensors, store.run if store else finished.get, True))
-        )
-        builder = Messages(labels, settings.groups, store.labels if store else lambda model: None)
-        if store:
-            store.begin(settings, labels)
+    with closing(Keeper(settings, model, data, on_output)) as keeper, closing(SensorLog(settings.sensors)) as sensors:
+        for output in outputs(messages, settings, model, sensors, keeper.recall):
+            yield from keeper.keep(output, sensors.problems)
 
-        def collect() -> Iterator[Json]:
-            output = engine.collect()
-            finals = builder.totals(output, settings.casts)
-            on_output(output)
-            if store:
-                store.write(output.batch)
-            else:
-                finished.update(output.batch.states)
-            for body in finals:
-                yield (
-                    body
-                    | {"stored": store is not None}
-                    | ({"sensor_problems": sensors.problems} if sensors.problems else {})
-                )
 
+def outputs(
+    messages: Iterable[Message],
+    settings: Settings,
+    model: Model | None,
+    sensors: SensorLog,
+    recall: Callable[[RunKey], RunState | None],
+) -> Iterator[Output]:
+    """What the engine makes of the messages. `recall` must know of each output before the next is asked for."""
+    with closing(Engine(settings, model, sensors, recall, True)) as engine:
         due = time.monotonic() + _STORE_EVERY_S
         for message in decoded_ahead(messages, settings.workers):
             if message.kind != "alive":
@@ -63,8 +52,42 @@ def process(
                 engine.submit(message, now=1.0)
             if message.kind == "end" or engine.output.pressing or time.monotonic() > due:
                 engine.catch_up()
-                yield from collect()
+                yield engine.collect()
                 engine.tick(1.0)
                 due = time.monotonic() + _STORE_EVERY_S
         engine.finish()
-        yield from collect()
+        yield engine.collect()
+
+
+class Keeper:
+    """Stores outputs in a data folder, or without one remembers their runs."""
+
+    def __init__(self, settings: Settings, model: Model | None, data: Path | None, on_output: OnOutput) -> None:
+        labels = model.labels if model else None
+        self._casts, self._on_output = settings.casts, on_output
+        self._messages = Messages(labels, settings.groups, lambda m: self._store.labels(m) if self._store else None)
+        self._states: dict[RunKey, RunState] = {}
+        self._store = Store(data, settings) if data else None
+        if self._store:
+            self._store.begin(settings, labels)
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+    def recall(self, key: RunKey) -> RunState | None:
+        return self._store.run(key) if self._store else self._states.get(key)
+
+    def keys(self) -> Iterable[RunKey]:
+        return self._store.keys() if self._store else self._states
+
+    def keep(self, output: Output, sensor_problems: dict[str, int]) -> list[Json]:
+        """Returns the final `counts` message of each part that has closed."""
+        finals = self._messages.totals(output, self._casts)
+        self._on_output(output)
+        if not self._store:
+            self._states |= output.batch.states
+        elif output.batch:
+            self._store.write(output.batch)
+        more = {"stored": self._store is not None} | ({"sensor_problems": sensor_problems} if sensor_problems else {})
+        return [body | more for body in finals]

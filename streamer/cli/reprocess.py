@@ -1,0 +1,195 @@
+"""Commands that revise a data folder: amend, reclassify and import-labels."""
+
+import logging
+import math
+import re
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamer.cli import options
+from streamer.cli.logs import printable
+from streamer.errors import InputError
+
+if TYPE_CHECKING:
+    from streamer.reprocess.recount import Missing
+
+log = logging.getLogger(__name__)
+
+_SECONDS = {"d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
+folder_argument = click.argument("data", metavar="DIR", type=options.FOLDER)
+
+
+def _duration(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    sign, rest = -1 if text.strip().startswith("-") else 1, re.sub(r"^[-+]|\s", "", text.strip().lower())
+    if match := re.fullmatch(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", rest):
+        return sign * (3600 * float(match[1]) + 60 * float(match[2]) + float(match[3] or 0))
+    term = r"(\d+(?:\.\d+)?)(d|h|min|m|s)"
+    if rest == "0" or re.fullmatch(f"({term})+", rest):
+        return sign * sum(float(number) * _SECONDS[unit] for number, unit in re.findall(term, rest))
+    raise click.BadParameter(f"{text!r} is not a length of time with its unit, such as 3h, -90s, 1d2h or -02:30.")
+
+
+def _stretches(context: click.Context, parameter: click.Parameter, pairs: tuple[tuple[str, str], ...]) -> Any:
+    def moment(text: str) -> float:
+        from streamer.sources.tables import timestamp
+
+        if re.fullmatch(r"\d{9,11}(\.\d+)?", text):
+            return float(text)
+        try:
+            return {"start": -math.inf, "end": math.inf}.get(text.lower()) or timestamp(text, None)
+        except (ValueError, OverflowError):
+            raise click.BadParameter(f"{text!r} is not `start`, `end` or a time such as 2024-01-02T03:04.") from None
+
+    stretches = [(moment(first), moment(last)) for first, last in pairs]
+    if any(first >= last for first, last in stretches):
+        raise click.BadParameter("FROM must be before TO.")
+    return stretches or None
+
+
+stretch: dict[str, Any] = {"metavar": "FROM TO", "nargs": 2, "multiple": True, "callback": _stretches}
+
+
+@click.command()
+@folder_argument
+@click.option("--run", "names", metavar="[SOURCE/]RUN", multiple=True, help="The run to correct. May be repeated.")
+@click.option("--all", "every", is_flag=True, help="Correct every run.")
+@click.option("--volume-ml", type=float, help="The true volume of one exposure.")
+@click.option("--total-volume-ml", type=float, help="The true volume of the whole run.")
+@click.option("--volume-factor", type=float, help="The true volume as a multiple of the recorded one.")
+@click.option("--um-per-px", metavar="X[,Y]", callback=options.numbers, help="The true pixel size. Volumes stay.")
+@click.option("--dilution", type=float, help="mL imaged per mL of seawater.")
+@click.option("--shift-clock", "shift_s", metavar="TIME", callback=_duration, help="Add to recorded times: 3h, -90s.")
+@click.option("--date", metavar="YYYY-MM-DD", help="The true date of the run's start, in UTC.")
+@click.option("--exclude", **stretch, help="Leave out a stretch: UTC times, `start` or `end`. May be repeated.")
+@click.option("--include", **stretch, help="Take an exclusion back, or a part of one.")
+@click.option("--reset", is_flag=True, default=None, help="Go back to what was recorded. The history stays.")
+@click.option("--note", help="Why. Alone, it adds a note to the run.")
+@options.as_json
+def amend(data: Path, names: tuple[str, ...], every: bool, note: str | None, as_json: bool, **flags: Any) -> None:
+    """Correct a run's volume, scale, dilution or clock, or exclude a stretch, without reprocessing.
+
+    The dashboard and every export follow at once, and what was recorded stays. With no correction, it prints the
+    history.
+    """
+    from streamer import config
+    from streamer.cli import amendments
+    from streamer.reprocess import amend as amending
+    from streamer.results.folder import Folder
+    from streamer.store import people
+
+    problems: list[str] = []
+    given = {name: value for name, value in flags.items() if value is not None}
+    correction = config.convert(given, amending.Correction, "", problems)
+    if problems:
+        raise InputError("\n".join(re.sub(r"^\w+", lambda m: f"--{m[0]}".replace("_", "-"), p) for p in problems))
+    with Folder(data) as folder:
+        runs = folder.runs(names)
+        if not given and note is None:
+            runs = [run for run in runs if names or run.amendments() or run.notes()]
+            if not runs:
+                log.info("No run in %s has been amended.", data)
+        else:
+            runs = amending.chosen(runs, names, every, correction)
+            changed = amending.amend(data, runs, correction, note) if given else []
+            if given and not changed:
+                log.info("That is how it stands already, so nothing was amended.")
+            if note is not None and not changed:
+                for run in runs:
+                    people.add_note(data, run.id, note)
+            for run in changed if not correction.only_stretches else ():
+                if run.open:
+                    log.warning("%s is still open, and its frames to come are corrected too", run.name)
+        for body in map(amendments.history, runs):
+            options.print_json(body) if as_json else click.echo("\n".join(map(printable, amendments.lines(body))))
+
+
+@click.command()
+@folder_argument
+@click.option("--model", "name", metavar="M", required=True, help=options.model_help)
+@options.head
+@click.option("--run", "names", metavar="[SOURCE/]RUN", multiple=True, help="Only this run. May be repeated.")
+@click.option(
+    "--missing",
+    type=click.Choice(["keep", "unknown"]),
+    default="keep",
+    show_default=True,
+    help="Where pictures are gone, keep that stretch's earlier results, or count those objects as unknown.",
+)
+@click.option("--workers", type=click.IntRange(1, 64), help="Processes that classify.  [default: one for each core]")
+@options.dask
+@options.as_json
+def reclassify(
+    data: Path,
+    name: str,
+    prototypes: int | None,
+    names: tuple[str, ...],
+    missing: "Missing",
+    workers: int | None,
+    dask: str | None,
+    as_json: bool,
+) -> None:
+    """Put a data folder's stored crops through another model, even while the daemon writes to it.
+
+    The new results become the ones that are shown and exported, and the earlier ones are kept. If it is stopped, the
+    same command goes on from there.
+    """
+    from streamer.model import classifier
+    from streamer.reprocess import reclassify as reclassifying
+    from streamer.reprocess.pool import cores
+
+    model, total = classifier.load(name, prototypes), Counter[str]()
+    for body in reclassifying.reclassify(data, model, names, missing, workers or cores(), dask):
+        total.update({key: body[key] for key in ("objects", "with_picture", "recounted", "changed")})
+        if as_json:
+            options.print_json(body)
+            continue
+        click.echo(printable(f"{body['source']} / {body['run']}: {_recounted(body)}"))
+        for why, count in body["kept"].items():
+            click.echo(f"  {count:,} keep their earlier results: {why}")
+        if body["growing"]:
+            click.echo("  The run is open. If it grows, it shows its earlier results until it is reclassified again.")
+    if not as_json:
+        click.echo(f"In all, by model {model.hash}: {_recounted(total)}")
+
+
+def _recounted(body: dict[str, Any]) -> str:
+    if not (objects := body["objects"]):
+        return "no objects"
+    # Rounded down, so that 100% means all.
+    share = 1000 * body["with_picture"] // objects / 10
+    return (
+        f"{body['with_picture']:,} of {objects:,} objects ({share:g}%) still had a picture;"
+        f" {body['recounted']:,} are counted by this model, {body['changed']:,} of them as another class"
+    )
+
+
+@click.command("import-labels")
+@folder_argument
+@click.argument("export", type=options.PATH)
+@options.as_json
+def import_labels(data: Path, export: Path, as_json: bool) -> None:
+    """Take the validated labels of an EcoTaxa export back into the data folder that it came from.
+
+    EXPORT is the zip, its folder or a bare table, with or without pictures. Then `streamer train DIR` learns from them.
+    """
+    from streamer.reprocess import labels
+
+    body = labels.import_labels(data, export)
+    if as_json:
+        options.print_json(body)
+        return
+    click.echo(f"Added {body['added']:,} labels, from an export of {body['objects']:,} objects.")
+    remarks = {
+        "known": "had been given that label already",
+        "not_validated": "are not validated",
+        "not_here": "are not from this data folder",
+        "without_picture": "of the labelled objects have no picture here: to train on them, give the archive instead",
+    }
+    for key, words in remarks.items():
+        if body[key]:
+            click.echo(f"  {body[key]:,} {words}")

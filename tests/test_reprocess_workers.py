@@ -1,0 +1,195 @@
+import json
+import multiprocessing
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import msgspec
+import psutil
+import pytest
+from helpers import streamer
+
+from streamer import config
+from streamer.abundance.state import RunState
+from streamer.abundance.windows import Window
+from streamer.cli.recordings import read_all
+from streamer.errors import InputError
+from streamer.model import classifier
+from streamer.pipeline import offline
+from streamer.reprocess import pool, runs, verdicts
+from streamer.reprocess.reclassify import reclassify
+from streamer.sources.base import Options
+from streamer.sources.find import open_sources
+
+TABLES = "runs", "parts", "windows", "pools", "layers", "objects", "pictures"
+# Each Dask worker runs this first. Its results go through files, and one worker is killed in its second task.
+PRELOAD = """
+import os, pathlib, signal
+from streamer.reprocess import cluster, pool
+pool._IN_MEMORY_BYTES, cluster._PIECE_BYTES, done = 20_000, 30_000, []
+def perform(*arguments):
+    done.append(pool.perform(*arguments))
+    if len(done) == 2:
+        try:
+            pathlib.Path({flag!r}).unlink()
+        except FileNotFoundError:
+            return done[-1]
+        os.kill(os.getpid(), signal.SIGKILL)
+    return done[-1]
+cluster.perform = perform
+"""
+
+
+@pytest.fixture(scope="module")
+def model(shapes_model):
+    return classifier.load(str(shapes_model))
+
+
+@pytest.fixture(scope="module")
+def recordings(shapes, tmp_path_factory):
+    """Eight small runs, then the first again, and then another recording under its name, twice."""
+    top, pictures = tmp_path_factory.mktemp("recordings"), sorted(shapes.glob("*/*.png"))
+    folders = [*(top / f"tow{n}" for n in range(8)), top / "other/tow0"]
+    for number, folder in enumerate(folders):
+        folder.mkdir(parents=True)
+        for n, picture in enumerate(pictures[number::12]):
+            (folder / f"{n}.png").write_bytes(picture.read_bytes())
+    return [*folders[:8], folders[0], folders[8], folders[8]]
+
+
+def sources(recordings):
+    return [source for path in recordings for source in open_sources(str(path), Options(rois=True))]
+
+
+def settings(workers=1):
+    return config.load(None, {"workers": workers, "volume_ml": 2.0})
+
+
+def tables(path, names=TABLES):
+    with closing(sqlite3.connect(path)) as db:
+        found = {name: db.execute(f"SELECT * FROM {name}").fetchall() for name in names}
+    # A value that has been through another process is written out even where it equals its default.
+    for name, kind in (("runs", RunState), ("windows", Window)):
+        found[name] = [(*row[:-1], msgspec.json.decode(row[-1], type=kind)) for row in found[name]]
+    return found
+
+
+def recounted(data, model):
+    return tables(data / f"reclassified/{model.hash}.db", (*TABLES[:5], "verdicts", "predictions"))
+
+
+@pytest.fixture(scope="module")
+def alone(recordings, model, tmp_path_factory):
+    data = tmp_path_factory.mktemp("alone")
+    finals = list(offline.process(read_all(sources(recordings)), settings(), model, data))
+    frames = [(body["frames"]["processed"], body["frames"]["repeated"]) for body in finals]
+    assert frames == [(10, 0)] * 8 + [(10, 10), (10, 0), (10, 10)]
+    assert len(tables(data / "streamer.db")["objects"]) == 90
+    return finals, tables(data / "streamer.db")
+
+
+@pytest.fixture
+def unnamed(recordings, model, tmp_path, monkeypatch):
+    """A folder to reclassify, and what one worker makes of it."""
+    monkeypatch.setattr(verdicts, "_BATCH", 4)
+    for name in ("one", "many"):
+        list(offline.process(read_all(sources(recordings)), settings(), None, tmp_path / name))
+    return tmp_path / "many", list(reclassify(tmp_path / "one", model)), recounted(tmp_path / "one", model)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Workers take even the first task."""
+
+    def workers(self, left):
+        return self._count * (self._count > 1)
+
+    monkeypatch.setattr(pool.Processes, "_workers", workers)
+
+
+def test_two_workers_process_as_one_does_also_when_one_is_killed(
+    recordings, model, alone, tmp_path, eager, caplog, monkeypatch
+):
+    result = pool.Processes._result
+
+    def kill_one_first(self, future):
+        multiprocessing.active_children()[0].kill()
+        monkeypatch.setattr(pool.Processes, "_result", result)
+        return result(self, future)
+
+    monkeypatch.setattr(pool.Processes, "_result", kill_one_first)
+    assert list(runs.process(sources(recordings), settings(2), model, tmp_path, lambda output: None)) == alone[0]
+    assert tables(tmp_path / "streamer.db") == alone[1]
+    assert (multiprocessing.active_children(), (tmp_path / "spool").exists()) == ([], False)
+    assert "A worker died" in caplog.text
+
+
+def test_two_workers_reclassify_as_one_does(unnamed, model, eager):
+    data, summaries, expected = unnamed
+    assert (list(reclassify(data, model, workers=2)), recounted(data, model)) == (summaries, expected)
+
+
+def test_little_work_starts_no_worker(recordings, alone, model, monkeypatch):
+    monkeypatch.delattr(pool, "ProcessPoolExecutor")
+    # A busy computer must not make it seem long.
+    monkeypatch.setattr(pool, "time", SimpleNamespace(monotonic=time.process_time))
+    finals = runs.process(sources(recordings), settings(2), model, None, lambda output: None)
+    assert [body | {"stored": True} for body in finals] == alone[0]
+
+
+def test_it_goes_on_from_where_it_was_stopped(recordings, model, alone, tmp_path):
+    with closing(runs.process(sources(recordings[:8]), settings(), model, tmp_path, lambda output: None)) as finals:
+        next(finals), next(finals)
+    again = list(runs.process(sources(recordings), settings(), model, tmp_path, lambda output: None))
+    assert [body["classes"] for body in again] == [body["classes"] for body in alone[0]]
+    assert [body["frames"]["repeated"] for body in again[:4]] == [10, 10, 0, 0]
+
+
+def test_workers_end_with_a_killed_parent(tmp_path):
+    code = (
+        "import pathlib, sys, time; from streamer.reprocess import pool\n"
+        "workers = pool.Processes(None, pathlib.Path(sys.argv[1]), 2)\n"
+        "workers._submit(pool._warm_up, None).result(); print(flush=True); time.sleep(60)"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        children = psutil.Process(parent.pid).children()
+        parent.send_signal(signal.SIGKILL)
+        assert parent.stdout.read() == b""  # it stays open for as long as any of them lives
+    assert len(children) == 2  # a worker, and the one that clears away semaphores
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Its address, and a file whose presence gets a worker killed."""
+    from distributed import LocalCluster
+
+    flag, script = tmp_path / "kill", tmp_path / "preload.py"
+    script.write_text(PRELOAD.format(flag=str(flag)))
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path / "dask"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, preload=[str(script)], **local) as made:
+        yield made.scheduler_address, flag
+
+
+def test_a_dask_cluster_gives_the_same_also_when_a_worker_is_killed(
+    recordings, shapes_model, model, alone, unnamed, cluster, tmp_path
+):
+    address, flag = cluster
+    flag.touch()
+    names = [os.path.relpath(path, tmp_path) for path in recordings]
+    flags = "--rois", "--volume-ml", 2, "--model", shapes_model, "--data", "data", "--json", "--dask", address
+    assert list(map(json.loads, streamer("process", *names, *flags, cwd=tmp_path).stdout.splitlines())) == alone[0]
+    assert (tables(tmp_path / "data/streamer.db"), flag.exists()) == (alone[1], False)
+
+    data, summaries, expected = unnamed
+    assert (list(reclassify(data, model, dask=address)), recounted(data, model)) == (summaries, expected)
+
+
+def test_dask_takes_no_camera():
+    with pytest.raises(InputError, match="not on a camera"):
+        runs.suits([], config.load(None, {"nmea": ["udp:0"]}), "tcp://127.0.0.1:0")

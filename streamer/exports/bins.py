@@ -164,7 +164,7 @@ def _by_depth(selection: Selection, stretch: Stretch) -> Iterator[Bin]:
     choice, run, without = selection.choice, stretch.run, 0
     recorded = run.state.parts[-1].profile
     bin_m = choice.bin_m or (recorded.bin_m if recorded else _USUAL_M)
-    if not choice.bin_m and (choice.bin_s or not stretch.whole):
+    if not choice.bin_m and choice.casts == "all" and (choice.bin_s or not stretch.whole):
         bin_m = math.ceil(bin_m)
     if choice.casts != "all" or bin_m % 1:
         yield from _casts(selection, stretch, bin_m)

@@ -1,126 +1,95 @@
-"""CF netCDF: trajectories, or profiles if binned by depth, as an indexed ragged array."""
+"""CF netCDF: trajectories, or profiles if binned by depth, as an incomplete multidimensional array."""
 
 import math
+import pickle
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import netCDF4
 import numpy as np
 
 from streamer import __version__
+from streamer.exports.archive import spool
 from streamer.exports.bins import Bin, bins
 from streamer.exports.describe import Coverage
-from streamer.exports.netcdf_variables import Meaning, Variables
+from streamer.exports.netcdf_variables import Meaning, Variables, place, texts
 from streamer.exports.selection import Selection, iso
-from streamer.exports.sheets import one_line
 
-_BLOCK = 512
+_BLOCK = 256
 _OBS = "obs"
 _COORDINATES = ("time", "latitude", "longitude", "depth")
-_TEXTS = {
-    "source": "instrument",
-    "run": "tow or sample",
-    "station": "station",
-    "direction": "direction of the cast",
-    "model": "hash of the model that counted",
-    "software": "software that counted",
-    "settings": "settings as recorded, in JSON",
-    "amendments": "later corrections, already applied, in JSON",
-    "reason": "why concentrations are missing",
-    "notes": "remarks on the counts",
-}
+_FILL = {"f8": math.nan, "i4": -1, "str": ""}
+
+Cells = dict[Meaning, dict[int, Any]]  # each variable's values, by their place in it
 
 
-class _Table:
-    """The variables along one dimension. Each is made when it first has a value, and written a block at a time."""
+class _Features:
+    """Gathers the trajectories or profiles. Their bins wait on disk until the dimensions' sizes are known."""
 
-    def __init__(self, file: Any, dimension: str) -> None:
-        self._file, self._dimension = file, file.createDimension(dimension).name
-        self._block: dict[Meaning, list[Any]] = defaultdict(lambda: [None] * _BLOCK)
-        self.rows = self._written = 0
+    def __init__(self, waiting: IO[bytes]) -> None:
+        self.own: Cells = defaultdict(dict)
+        self.lengths: list[int] = []
+        self._numbers: dict[str, int] = {}
+        self._waiting, self._blocks = waiting, 0
+        self._block: Cells = defaultdict(dict)
+        self._number = self._first = 0
 
-    def add(self, values: Iterable[tuple[Meaning, object]]) -> None:
-        block, row = self._block, self.rows - self._written
-        for meaning, value in values:
-            if value is not None:
-                block[meaning][row] = value
-        self.rows += 1
-        if row + 1 == _BLOCK:
-            self.flush()
+    def add(self, name: str, own: Iterable[tuple[Meaning, Any]], of_bin: Iterable[tuple[Meaning, Any]]) -> None:
+        if (number := self._numbers.setdefault(name, len(self.lengths))) == len(self.lengths):
+            self.lengths.append(0)
+            _put(self.own, number, own)
+        if number != self._number or self.lengths[number] % _BLOCK == 0:
+            self._flush()
+            self._number, self._first = number, self.lengths[number]
+        _put(self._block, self.lengths[number] - self._first, of_bin)
+        self.lengths[number] += 1
 
-    def flush(self) -> None:
-        count = self.rows - self._written
-        for meaning, values in self._block.items() if count else ():
-            variable = self._file.variables.get(meaning.name)
-            if variable is None:
-                variable = self._create(meaning, count)
-            if meaning.kind == "str":
-                column = np.array([value or "" for value in values[:count]], object)
-            else:
-                column = np.array(values[:count], float)
-                column = np.nan_to_num(column, nan=-1) if meaning.kind == "i4" else column
-            variable[self._written : self.rows] = column
-            values[:] = [None] * _BLOCK
-        self._written = self.rows
+    def blocks(self) -> Iterator[tuple[int, int, dict[Meaning, Any]]]:
+        """A feature's number, where in it the block starts, and each variable's array."""
+        self._flush()
+        self._waiting.seek(0)
+        return (pickle.load(self._waiting) for _ in range(self._blocks))
 
-    def _create(self, meaning: Meaning, chunk: int) -> Any:
-        if meaning.kind == "str":
-            variable = self._file.createVariable(meaning.name, str, self._dimension)
-        else:
-            fill = None if meaning.name.endswith("_index") else -1 if meaning.kind == "i4" else math.nan
-            variable = self._file.createVariable(
-                meaning.name, meaning.kind, self._dimension, "zlib", complevel=1, chunksizes=[chunk], fill_value=fill
-            )
-            # The default is many megabytes for each of a thousand variables.
-            variable.set_var_chunk_cache(8 * _BLOCK, 1)
-            variable.set_auto_maskandscale(False)
-        variable.setncatts(meaning.attributes)
-        return variable
+    def _flush(self) -> None:
+        arrays = {meaning: _array(meaning, cells) for meaning, cells in self._block.items()}
+        pickle.dump((self._number, self._first, arrays), self._waiting)
+        self._blocks += 1
+        self._block.clear()
 
 
 def write(selection: Selection, path: Path) -> int:
-    try:
-        with netCDF4.Dataset(path, "w") as file:
-            return _fill(file, selection)
-    except RuntimeError as error:
-        raise OSError(f"the netCDF library failed, as it does on a full disk ({error})") from error
-
-
-def _fill(file: Any, selection: Selection) -> int:
     by = selection.choice.binning("time")
     feature = "profile" if by == "depth" else "trajectory"
-    features, observations = _Table(file, feature), _Table(file, _OBS)
     variables, coverage = Variables(selection), Coverage(selection)
-    index = Meaning(f"{feature}_index", f"which {feature} a bin belongs to", "", "i4")
-    numbers: dict[str, int] = {}
-    for each in bins(selection, by):
-        coverage.add(each)
-        run, name = each.run, _feature_name(each)
-        of_feature = {"source": run.source, "run": run.name, **selection.provenance(run, each.part)}
-        of_bin = {"reason": each.part.misfit or each.body.get("reason"), "notes": each.remarks}
-        (of_feature if each.layer else of_bin).update(station=each.stretch.station, direction=each.direction)
-        place = list(variables.place(each))
-        if name not in numbers:
-            numbers[name] = features.rows
-            identity = Meaning(f"{feature}_id", f"name of the {feature}", "", "str"), name
-            features.add([identity, *_texts(of_feature), *(place if each.layer else ())])
-        observations.add(
-            [(index, numbers[name]), *(() if each.layer else place), *_texts(of_bin), *variables.measures(each)]
-        )
-    features.flush()
-    observations.flush()
-    file[index.name].instance_dimension = feature
-    _describe(file, feature, coverage)
+    with spool(path) as waiting:
+        features = _Features(waiting)
+        for each in bins(selection, by):
+            coverage.add(each)
+            run, name = each.run, _feature_name(each)
+            own = texts(
+                **{f"{feature}_id": name}, source=run.source, run=run.name, **selection.provenance(run, each.part)
+            )
+            where = [*place(each), *texts(station=each.stretch.station, direction=each.direction)]
+            if each.layer:
+                features.add(name, [*own, *where], variables.measures(each))
+            else:
+                features.add(name, own, [*where, *variables.measures(each)])
+        try:
+            with netCDF4.Dataset(path, "w") as file:
+                _fill(file, feature, features, variables)
+                _describe(file, feature, coverage)
+        except RuntimeError as error:
+            raise OSError(f"the netCDF library failed, as it does on a full disk ({error})") from error
     if coverage.unplaced and coverage.placed:
         selection.note(f"{coverage.unplaced:,} bins have no position. Give --lat and --lon if they share one.")
     elif coverage.unplaced:
         selection.note(f"With no position, this is a plain table and not a CF {feature}. Give --lat and --lon.")
     if lacking := selection.metadata.lacking("institution", "info_url"):
         selection.note(f"ERDDAP also needs {lacking}, here or in its datasets.xml.")
-    return observations.rows
+    return sum(features.lengths)
 
 
 def _feature_name(each: Bin) -> str:
@@ -130,18 +99,60 @@ def _feature_name(each: Bin) -> str:
     return name
 
 
-def _texts(values: dict[str, str | None]) -> list[tuple[Meaning, object]]:
-    return [(Meaning(name, _TEXTS[name], "", "str"), value and one_line(value)) for name, value in values.items()]
+def _put(cells: Cells, at: int, values: Iterable[tuple[Meaning, Any]]) -> None:
+    for meaning, value in values:
+        if value is not None:
+            cells[meaning][at] = value
+
+
+def _array(meaning: Meaning, cells: dict[int, Any]) -> Any:
+    fill, values = _FILL[meaning.kind], np.array(list(cells.values()), object if meaning.kind == "str" else float)
+    array = np.full((max(cells) + 1, *values.shape[1:]), fill, values.dtype)
+    array[list(cells)] = values
+    return np.nan_to_num(array, nan=-1) if meaning.kind == "i4" else array
+
+
+def _fill(file: Any, feature: str, features: _Features, variables: Variables) -> None:
+    file.createDimension(feature, len(features.lengths))
+    file.createDimension(_OBS, max(features.lengths))
+    for axis, names in variables.axes.items():
+        if names:
+            file.createDimension(axis, len(names))
+            _create(file, Meaning(f"{axis}_name", axis, "", "str"), axis)[:] = np.array(list(names), object)
+    for meaning, cells in features.own.items():
+        _create(file, meaning, feature)[: max(cells) + 1] = _array(meaning, cells)
+    for number, first, arrays in features.blocks():
+        for meaning, array in arrays.items():
+            if meaning.name not in file.variables:
+                # CF puts other dimensions before that of time or depth. The IOOS checker sees a grid otherwise.
+                _create(file, meaning, feature, *([meaning.axis] if meaning.axis else []), _OBS)
+            file[meaning.name][number, ..., first : first + len(array)] = array.T
+
+
+def _create(file: Any, meaning: Meaning, *dimensions: str) -> Any:
+    if meaning.kind == "str":
+        variable = file.createVariable(meaning.name, str, dimensions)
+    else:
+        # A chunk that lies wholly in a short feature's padding takes no room.
+        chunk = [min(len(file.dimensions[name]), _BLOCK) for name in dimensions]
+        chunk[0] = 1 if len(chunk) > 1 else chunk[0]
+        packing = {"compression": "zlib", "complevel": 1, "chunksizes": chunk, "chunk_cache": 2**19}
+        variable = file.createVariable(
+            meaning.name, meaning.kind, dimensions, fill_value=_FILL[meaning.kind], **packing
+        )
+        variable.set_auto_maskandscale(False)
+    variable.setncatts(meaning.attributes)
+    return variable
 
 
 def _describe(file: Any, feature: str, coverage: Coverage) -> None:
     metadata = coverage.metadata
     coordinates = [name for name in _COORDINATES if name in file.variables]
     for name, variable in file.variables.items():
-        if variable.dimensions == (_OBS,) and name not in (*coordinates, f"{feature}_index"):
-            variable.coordinates = " ".join(coordinates)
+        if _OBS in variable.dimensions and name not in coordinates:
+            variable.coordinates = " ".join([*coordinates, *(f"{axis}_name" for axis in variable.dimensions[1:-1])])
     attributes: dict[str, Any] = {
-        "Conventions": "CF-1.8",
+        "Conventions": "CF-1.11",
         "title": coverage.title,
         "summary": coverage.summary,
         "source": f"plankton imaging, counted by {coverage.software}",

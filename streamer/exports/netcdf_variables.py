@@ -1,14 +1,16 @@
 """What each netCDF variable means, and its value in a bin."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from streamer.abundance.tally import OUTCOMES
 from streamer.exports.bins import Bin
 from streamer.exports.counts import class_rows, row_of
 from streamer.exports.selection import Selection
+from streamer.exports.sheets import one_line
 
 SECONDS = "seconds since 1970-01-01T00:00:00Z"
 
@@ -18,13 +20,15 @@ class Meaning(NamedTuple):
     long_name: str
     units: str
     kind: str = "f8"
-    class_name: str | None = None
+    axis: str | None = None  # the dimension of names that it also runs along
 
     @property
     def attributes(self) -> dict[str, str]:
-        named = {"long_name": self.long_name, "units": self.units, "class_name": self.class_name}
+        named = {"long_name": self.long_name, "units": self.units}
         return {key: value for key, value in named.items() if value} | _STANDARD.get(self.name, {})
 
+
+Values = Iterator[tuple[Meaning, Any]]
 
 _CLOCK = {"calendar": "standard", "units_metadata": "leap_seconds: none"}
 _STANDARD = {
@@ -64,64 +68,90 @@ _LOW, _HIGH = "lower 95% limit of the", "upper 95% limit of the"
 _FIGURES = (
     Meaning("count", "count of {}, by the model", "1", "i4"),
     Meaning("concentration", "concentration of {} in the fluid imaged", "L-1"),
-    Meaning("low_concentration", f"{_LOW} concentration of {{}}", "L-1"),
-    Meaning("high_concentration", f"{_HIGH} concentration of {{}}", "L-1"),
+    Meaning("concentration_low", f"{_LOW} concentration of {{}}", "L-1"),
+    Meaning("concentration_high", f"{_HIGH} concentration of {{}}", "L-1"),
     Meaning("seawater_concentration", "concentration of {} before dilution", "L-1"),
-    Meaning("low_seawater_concentration", f"{_LOW} concentration of {{}} before dilution", "L-1"),
-    Meaning("high_seawater_concentration", f"{_HIGH} concentration of {{}} before dilution", "L-1"),
+    Meaning("seawater_concentration_low", f"{_LOW} concentration of {{}} before dilution", "L-1"),
+    Meaning("seawater_concentration_high", f"{_HIGH} concentration of {{}} before dilution", "L-1"),
     Meaning("corrected_count", "count of {}, corrected for the model's confusions", "1"),
-    Meaning("low_corrected_count", f"{_LOW} corrected count of {{}}", "1"),
-    Meaning("high_corrected_count", f"{_HIGH} corrected count of {{}}", "1"),
+    Meaning("corrected_count_low", f"{_LOW} corrected count of {{}}", "1"),
+    Meaning("corrected_count_high", f"{_HIGH} corrected count of {{}}", "1"),
     Meaning("corrected_concentration", "concentration of {}, corrected for the model's confusions", "L-1"),
     Meaning("biovolume", "biovolume of {} in the fluid imaged", "mm3 L-1"),
     Meaning("checked_count", "objects counted as {} that a person has labelled", "1", "i4"),
     Meaning("person_count", "objects that a person has labelled as {}", "1", "i4"),
 )
 _PEOPLE = 2
+_TEXTS = {
+    "trajectory_id": "source, run and part",
+    "profile_id": "source, run, part, start and cast",
+    "source": "instrument",
+    "run": "tow or sample",
+    "station": "station",
+    "direction": "direction of the cast",
+    "model": "hash of the model that counted",
+    "software": "software that counted",
+    "settings": "settings as recorded, in JSON",
+    "amendments": "later corrections, already applied, in JSON",
+    "reason": "why concentrations are missing",
+    "notes": "remarks on the counts",
+}
+
+
+def texts(**values: str | None) -> Values:
+    return ((Meaning(name, _TEXTS[name], "", "str"), value and one_line(value)) for name, value in values.items())
+
+
+def place(each: Bin) -> Values:
+    values = (each.start + each.end) / 2, each.start, each.end, *(each.position or (None, None))
+    return zip(_PLACE, values, strict=True)
 
 
 class Variables:
-    """ERDDAP serves a table, so each class has variables of its own, and not a place along a dimension."""
+    """Groups have a dimension of their own, so that a sum over classes counts nothing twice."""
 
     def __init__(self, selection: Selection) -> None:
-        self._selection = selection
-        self._classes: dict[tuple[str, str], list[Meaning]] = {}
-        self._names: dict[tuple[str, str], str] = {}
+        self._selection, schemes = selection, selection.schemes.values()
+        classes = [*(name for scheme in schemes for name in scheme.classes), *selection.person_labels]
+        groups = [name for scheme in schemes for name in scheme.groups]
+        # For each dimension of names, each name's place along it.
+        self.axes = {
+            axis: {name: number for number, name in enumerate(filter(selection.wants, dict.fromkeys(names)))}
+            for axis, names in (("class", classes), ("group", groups))
+        }
+        figures = _FIGURES[: None if selection.person_labels else -_PEOPLE]
+        self._figures = {
+            axis: [
+                Meaning(prefix + name, words.format(what), units, kind, axis) for name, words, units, kind, _ in figures
+            ]
+            for axis, prefix, what in (
+                ("class", "", "the class"),
+                ("group", "group_", "the group"),
+                (None, "total_", "all objects"),
+            )
+        }
+        self._sensors: dict[str, Meaning] = {}
 
-    def place(self, each: Bin) -> Iterator[tuple[Meaning, float | None]]:
-        values = (each.start + each.end) / 2, each.start, each.end, *(each.position or (None, None))
-        return zip(_PLACE, values, strict=True)
-
-    def measures(self, each: Bin) -> Iterator[tuple[Meaning, float | None]]:
+    def measures(self, each: Bin) -> Values:
         body = each.body
         water = each.means.get("depth_m"), *(each.layer or (None, None)), body["volume_ml"], body.get("dilution")
         yield from zip(_WATER, (*water, *(body["frames"][outcome] for outcome in OUTCOMES)), strict=True)
-        for name, mean in each.means.items():
-            if name != "depth_m":
-                yield Meaning(f"sensor_{self._safe('sensor', name)}", f"mean of the sensor {name}", ""), mean
-        total = row_of("all objects", "total", body | {"count": body["objects"]})
-        for row in (total, *class_rows(self._selection, each)):
-            yield from zip(self._meanings(row.kind, row.name), row[2:], strict=False)
+        yield from texts(reason=each.part.misfit or body.get("reason"), notes=each.remarks)
+        yield from ((self._sensor(name), mean) for name, mean in each.means.items() if name != "depth_m")
+        yield from zip(self._figures[None], row_of("", "", body | {"count": body["objects"]})[2:], strict=False)
+        rows = list(class_rows(self._selection, each))
+        for axis, places in self.axes.items():
+            meanings = self._figures[axis]
+            if own := [row for row in rows if (row.kind == "group") == (axis == "group")]:
+                grid = np.full((len(places), len(meanings)), np.nan)
+                grid[[places[row.name] for row in own]] = [row[2 : 2 + len(meanings)] for row in own]
+                yield from (pair for pair in zip(meanings, grid.T, strict=True) if not np.isnan(pair[1]).all())
 
-    def _meanings(self, kind: str, name: str) -> list[Meaning]:
-        # A name that only people gave may be a class of another model.
-        key = "class" if kind == "label" else kind, name
-        if key not in self._classes:
-            pattern = "total_{}" if kind == "total" else f"{'group_' * (kind == 'group')}{{}}_{self._safe(*key)}"
-            self._classes[key] = [
-                Meaning(pattern.format(stem), words.format(name), units, dtype, None if kind == "total" else name)
-                for stem, words, units, dtype, _ in _FIGURES[: None if self._selection.labelled_windows else -_PEOPLE]
-            ]
-        return self._classes[key]
-
-    def _safe(self, kind: str, name: str) -> str:
-        """Letters, digits and underscores, and distinct even if case is ignored."""
-        if (kind, name) not in self._names:
-            plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-            safe = stem = re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_")[:100] or kind
-            taken, number = {used.lower() for (other, _), used in self._names.items() if other == kind}, 1
-            while safe.lower() in taken:
-                number += 1
-                safe = f"{stem}_{number}"
-            self._names[kind, name] = safe
-        return self._names[kind, name]
+    def _sensor(self, name: str) -> Meaning:
+        """A variable's name has only letters, digits and underscores, and is distinct even if case is ignored."""
+        if name not in self._sensors:
+            safe = f"sensor_{re.sub('[^a-z0-9]+', '_', name.lower())[:100]}"
+            while any(safe == other.name for other in self._sensors.values()):
+                safe += "_"
+            self._sensors[name] = Meaning(safe, f"mean of the sensor {one_line(name)}", "")
+        return self._sensors[name]

@@ -122,6 +122,11 @@ class Selection:
         return {*filter(self.wants, scheme.classes), *members}
 
     @cached_property
+    def person_labels(self) -> list[str]:
+        rows = self.folder.db.execute("SELECT DISTINCT label FROM current_labels ORDER BY 1").fetchall()
+        return [label for (label,) in rows]
+
+    @cached_property
     def labelled_windows(self) -> dict[int, list[int]]:
         """By run, the numbers of the windows in which a person has labelled an object."""
         found: dict[int, list[int]] = {}
@@ -150,7 +155,7 @@ class Selection:
         if not self.choice.classes:
             return set()
         known = {name for scheme in self.schemes.values() for name in (*scheme.classes, *scheme.groups)}
-        known |= {label for (label,) in self.folder.db.execute("SELECT DISTINCT label FROM current_labels")}
+        known.update(self.person_labels)
         chosen: set[str] = set()
         for pattern in self.choice.classes:
             found = {name for name in known if fnmatchcase(name.casefold(), pattern.casefold().replace("[", "[[]"))}

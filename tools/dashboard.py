@@ -4,12 +4,10 @@ Make the folder with `tools/cruise.py`. This adds a run to it.
 """
 
 import argparse
-import json
 import tempfile
 import threading
 import time
 import urllib.parse
-import urllib.request
 import uuid
 from pathlib import Path
 from typing import Any
@@ -30,7 +28,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, rig(Path(scratch)) as bench:
         bench.data = folder
         bench.start("--model", "flowcam")
-        camera, opener = bench.camera(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        camera = bench.camera()
 
         def film() -> None:
             nonlocal sent
@@ -42,11 +40,12 @@ def main() -> None:
 
         def get(path: str, name: str = "", **query: object) -> Any:
             start = time.perf_counter()
-            with opener.open(f"http://{bench.http}/api/{path}?{urllib.parse.urlencode(query, True)}") as answer:
-                body = answer.read()
+            status, body = bench.api(f"/api/{path}?{urllib.parse.urlencode(query, True)}")
+            if status != 200:
+                raise SystemExit(f"{path}: {body}")
             taken = time.perf_counter() - start, query.get("last_s", "")
             slowest[name or path] = max(slowest.get(name or path, (0, "")), taken, key=lambda pair: pair[0])
-            return body if path == "crop" else json.loads(body)
+            return body
 
         (thread := threading.Thread(target=film)).start()
         try:
@@ -62,12 +61,14 @@ def main() -> None:
                 get("depth", **scope)
                 for crop in get("crops", **scope)["classes"][ranked[0]]:
                     get("crop", id=crop["id"])
-            for path in ("runs", "alerts", "frame", "status", "counts", "progress", "models"):
+            for path in ("runs", "alerts", "frame", "status", "counts", "models"):
                 get(path)
+            watching_mb = bench.memory_mb()
+            get("progress", "the first of Teach, which starts its helper")
             doubtful = get("gallery", order="doubt")["items"]
             for order in ("groups", "newest", "audit", "likeness"):
                 get("gallery", order=order, to=doubtful[0]["id"])
-            memory_mb = bench.memory_mb()
+            teaching_mb = bench.memory_mb()
         finally:
             stop.set()
             thread.join()
@@ -76,7 +77,8 @@ def main() -> None:
     for name, (seconds, last_s) in slowest.items():
         print(f"| {name} | {seconds:.2f} | {last_s} |")
     lag = max(body["lag_s"] for body in bench.topic("status"))
-    print(f"{sent} frames sent: {frames}; greatest lag {lag} s; {memory_mb:.0f} MB with both helpers")
+    print(f"{sent} frames sent: {frames}; greatest lag {lag} s")
+    print(f"All processes: {watching_mb:.0f} MB while watching, {teaching_mb:.0f} MB while teaching")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -117,6 +118,32 @@ class Rig:
 
     def topic(self, name: str) -> list[Json]:
         return [body for topic, body in self.seen if topic == name]
+
+    def api(self, path: str, body: object = None, **headers: str) -> tuple[int, Any]:
+        """The status and answer of a GET, or of a POST if there is a body."""
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(
+            f"http://{self.http}{path}", data, {"Content-Type": "application/json"} | headers
+        )
+        try:
+            answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+        except urllib.error.HTTPError as refusal:
+            answer = refusal
+        with answer:
+            is_json = answer.headers["Content-Type"] == "application/json"
+            return answer.status, json.load(answer) if is_json else answer.read()
+
+    def view(self, *arguments: object) -> None:
+        """Start `streamer view` in the daemon's place."""
+        command = [*STREAMER, "view", self.data, "--http", self.http, *map(str, arguments)]
+        with (self.folder / "daemon.log").open("ab") as log:
+            self.process = subprocess.Popen(command, stderr=log)
+        while self.process.poll() is None:
+            with suppress(OSError):
+                self.api("/api/status")
+                return
+            time.sleep(0.05)
+        raise TimeoutError(self.log())
 
     def log(self) -> str:
         return (self.folder / "daemon.log").read_text()

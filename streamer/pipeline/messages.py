@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -12,10 +13,13 @@ from streamer.abundance.state import Part, RunState
 from streamer.config import Casts
 from streamer.errors import InputError
 from streamer.model.labels import Labels
-from streamer.pipeline.books import Output
 from streamer.records import UNKNOWN, Json, Organism
 from streamer.store.batch import ClosedWindow
 from streamer.wire import VERSION
+
+if TYPE_CHECKING:
+    # Readers of a data folder use this module too, and need no classifier.
+    from streamer.pipeline.books import Output
 
 
 def expand_groups(groups: Mapping[str, Sequence[str]], classes: Sequence[str]) -> dict[str, list[str]]:
@@ -45,7 +49,7 @@ class Messages:
         if labels:
             self._schemes[labels.hash] = scheme_of(labels, expanded)
 
-    def totals(self, output: Output, casts: Casts) -> list[Json]:
+    def totals(self, output: "Output", casts: Casts) -> list[Json]:
         """Put every total that changed in the batch, to be stored, and return the final ones."""
         batch = output.batch
         for key, state in batch.states.items():
@@ -55,7 +59,7 @@ class Messages:
                     batch.counts[key, number] = self.counts(state, number, casts)
         return [batch.counts[part] for part in dict.fromkeys(output.finished) if batch.counts[part]["final"]]
 
-    def publications(self, output: Output, open_runs: Sequence[RunState], casts: Casts) -> list[tuple[str, Json]]:
+    def publications(self, output: "Output", open_runs: Sequence[RunState], casts: Casts) -> list[tuple[str, Json]]:
         """Closed windows, final totals, then the totals of every open run."""
         batch = output.batch
         found = [("window", self.window(batch.states[closed.run], closed)) for closed in batch.windows]

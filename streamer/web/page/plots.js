@@ -54,7 +54,7 @@ export function abundance(chart, series, { shown, log, unit, zoom, levels }) {
     ctx.textBaseline = "bottom";
     for (const [name, level] of levels) {
       ctx.fillStyle = colour(name);
-      for (let left = 0; left < ctx.canvas.width; left += 8) ctx.fillRect(left, y(level), 3, devicePixelRatio);
+      for (let left = 0; left < ctx.canvas.width; left += 8) ctx.fillRect(left, Math.round(y(level)), 3, 1);
       ctx.fillText("alert level ", x(series.end), y(level));
     }
   });

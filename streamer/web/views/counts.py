@@ -12,7 +12,7 @@ from streamer.web.scope import Scope
 from streamer.web.views.water import Water, decoder, find, pool
 
 # Correcting a point takes several times as long as counting it.
-_MOST_POINTS, _MOST_CORRECTED_POINTS = 160, 70
+_MOST_POINTS, _MOST_CORRECTED_POINTS = 160, 48
 _KEPT = ("model", "frames", "volume_ml", "objects", "per_litre", "per_litre_95", "reason", "misfit")
 
 

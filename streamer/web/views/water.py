@@ -29,7 +29,7 @@ class Water(NamedTuple):
 
     def step_s(self, most_steps: int) -> float:
         least, window_s = (self.end - self.start) / most_steps, max(run.window_s for run in self.runs)
-        if (windows := window_s * max(1, math.ceil(least / window_s))) < _STEPS_S[0] or windows == window_s:
+        if (windows := window_s * max(1, math.ceil(least / window_s))) <= _STEPS_S[0] / 2 or windows == window_s:
             return windows
         return next((step for step in _STEPS_S if step >= max(least, window_s)), _DAY_S * math.ceil(least / _DAY_S))
 

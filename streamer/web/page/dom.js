@@ -40,9 +40,14 @@ export function choice(node, options, current, choose, disabled = []) {
     }));
 }
 
+export const powerOfTen = (power) => `10${[...String(+power)].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("")}`;
+
 export function figure(value, digits = 3) {
   if (value == null) return "–";
-  if (value >= 1e7 || (value > 0 && value < 1e-4)) return value.toExponential(1).replace("+", "");
+  if (value >= 1e6 || (value > 0 && value < 1e-4)) {
+    const [mantissa, power] = value.toExponential(digits - 1).split("e");
+    return +mantissa === 1 ? powerOfTen(power) : `${+mantissa}×${powerOfTen(power)}`;
+  }
   return value.toLocaleString("en", value >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
 }
 

@@ -60,6 +60,7 @@ function showTotal(unit) {
   const known = totals.per_litre != null;
   $("#total").replaceChildren(
     el("p", el("b", known ? figure(totals.per_litre) : whole(totals.objects)), known ? `objects ${unit}` : "objects"),
+    el("p", totals.per_litre >= 10_000 && `${figure(totals.per_litre / 1000)} per mL`),
     el("p.hint", known ? `95% interval ${totals.per_litre_95.map((bound) => figure(bound, 4)).join(" to ")}. ${whole(totals.objects)} objects in ${volume}.` : `No concentration: ${totals.reason}.`),
     el("p.hint", `Frames: ${[`${whole(totals.frames.processed)} analysed`, ...missed].join(", ")}.`),
     el("p.caveat", totals.misfit, totals.other_objects > 0 && ` These totals leave out ${whole(totals.other_objects)} objects that another model counted.`),

@@ -1,5 +1,5 @@
 // Small pieces that several pages share.
-import { el, micrometres, utc } from "./dom.js";
+import { el, micrometres, powerOfTen, utc } from "./dom.js";
 
 /** The round length, 1, 2 or 5 times a power of ten, that is no longer than this. */
 export function roundLength(um) {
@@ -14,7 +14,7 @@ export function crop(object, side) {
   const image = el("img", { src: `api/crop?id=${object.id}&time=${object.time}`, alt: "", draggable: false, hidden: true });
   const frame = el("div.crop", { title: facts.filter(Boolean).join(", ") }, image);
   image.onload = () => {
-    const zoom = Math.min(2, side / Math.max(image.naturalWidth, image.naturalHeight));
+    const zoom = Math.min(3, side / Math.max(image.naturalWidth, image.naturalHeight));
     Object.assign(image, { width: zoom * image.naturalWidth, height: zoom * image.naturalHeight, hidden: false });
     if (!object.um_per_px) return;
     const um = roundLength((0.6 * side * object.um_per_px) / zoom);
@@ -30,7 +30,7 @@ export function logRanges(rows) {
   const most = Math.ceil(Math.log10(Math.max(...seen.map((row) => row.per_litre_95[1]))));
   const place = (value) => 100 * Math.min(1, Math.max(0, (Math.log10(value) - least) / (most - least)));
   return {
-    decades: seen.length ? Array.from({ length: most - least + 1 }, (_, i) => 10 ** (least + i)) : [],
+    decades: seen.length ? Array.from({ length: most - least + 1 }, (_, i) => powerOfTen(least + i)) : [],
     mark(row, color) {
       if (!row?.per_litre_95 || !seen.length) return el("div.range");
       const [low, high] = row.per_litre_95.map(place);

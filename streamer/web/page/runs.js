@@ -32,7 +32,7 @@ function comparison(runs, totals) {
   const names = [...new Set(tables.flatMap((classes) => [...classes.keys()]))].filter(most).sort((a, b) => most(b) - most(a));
   const lines = [["All objects", totals.map((each) => ({ ...each, count: each.objects }))], ...names.map((name) => [name, tables.map((classes) => classes.get(name))])];
   const { decades, mark } = logRanges(lines.flatMap(([, rows]) => rows));
-  const headings = [["Class"], ["Count", "number"], ["Per litre", "number"], [el("div.decades", decades.map((value) => el("span", figure(value))))]];
+  const headings = [["Class"], ["Count", "number"], ["Per litre", "number"], [el("div.decades", decades.map((value) => el("span", value)))]];
   const stacked = (rows, text) => el("td.number", rows.map((row, i) => el("div", { style: { color: colours[i] } }, text(row))));
   return [
     ...runs.map((run, i) => el("p", el("span.swatch", { style: { background: colours[i], borderColor: colours[i] } }), nameOf(run),

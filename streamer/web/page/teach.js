@@ -18,9 +18,9 @@ const NOTHING = {
   labelled: "Nobody has labelled a crop of this class.",
 };
 
-const TILE_PX = 169;
+const [TILE_PX, MOST_ITEMS] = [169, 200];
 
-let [order, like, groups, groupNumber] = ["groups", null, [], 0];
+let [order, like, screens, screenNumber] = ["groups", null, [], 0];
 let [items, ticked, current, loads] = [[], new Set(), 0, 0];
 let [labelled, classes, model] = [[], [], undefined];
 const sittings = [];
@@ -56,30 +56,30 @@ function show(found, tickAll) {
   showTicks();
 }
 
-function showGroup() {
-  const group = groups[groupNumber];
-  $("#lesson").textContent = group ? `Group ${groupNumber + 1} of ${groups.length}, with ${whole(group.size)} unknowns. Untick any that do not belong, and name the rest.` : "";
-  show(group?.items ?? [], true);
+function showScreen() {
+  const { items = [], size } = screens[screenNumber] ?? {};
+  const group = size && `Group ${screenNumber + 1} of ${screens.length}, with ${whole(size)} unknowns. Untick any that do not belong, and name the rest.`;
+  $("#lesson").textContent = group ?? HINTS[order] ?? "";
+  show(items, order === "groups");
 }
 
 async function load(wanted = order) {
   if (wanted === "likeness" && order !== "likeness") like = items[current]?.id ?? null;
   if (wanted === "likeness" && like === null) return toast("Click a crop first.");
+  if (order !== wanted) screenNumber = 0;
   order = wanted;
   choice($("#order"), ORDERS, order, load);
   $("#of").hidden = !["doubt", "newest", "labelled"].includes(order);
   const number = ++loads;
   await showProgress();
   const of = $("#of").hidden ? null : $("#of").value || (order === "labelled" ? labelled[0] : null);
-  const page = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit: order === "audit" ? 24 : screenful() });
+  const size = screenful();
+  const limit = { groups: size, audit: 24 }[order] ?? MOST_ITEMS;
+  const { groups, items: found } = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit });
   if (number !== loads) return;
-  if (order === "groups") {
-    groups = page.groups;
-    groupNumber = groupNumber < groups.length ? groupNumber : 0;
-    return showGroup();
-  }
-  $("#lesson").textContent = HINTS[order];
-  show(page.items, false);
+  screens = groups ?? Array.from({ length: Math.ceil(found.length / size) }, (_, i) => ({ items: found.slice(i * size, (i + 1) * size) }));
+  screenNumber = groups && screenNumber < screens.length ? screenNumber : 0;
+  showScreen();
 }
 
 async function showProgress() {
@@ -132,7 +132,7 @@ function move(places) {
 
 const columns = () => getComputedStyle($("#gallery")).gridTemplateColumns.split(" ").length;
 // No more than fit, so that nobody names a crop that was out of sight.
-const screenful = () => Math.min(200, Math.max(8, columns() * Math.floor($("#gallery").clientHeight / TILE_PX)));
+const screenful = () => Math.min(MOST_ITEMS, Math.max(8, columns() * Math.floor($("#gallery").clientHeight / TILE_PX)));
 const KEYS = {
   arrowleft: () => move(-1),
   arrowright: () => move(1),
@@ -149,7 +149,7 @@ const KEYS = {
     like = items[current]?.id ?? like;
     return load("likeness");
   },
-  n: () => (order === "groups" && ++groupNumber < groups.length ? showGroup() : load()),
+  n: () => (++screenNumber < screens.length ? showScreen() : load()),
   z: undo,
 };
 

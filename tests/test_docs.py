@@ -10,6 +10,7 @@ from streamer import config
 from streamer.cli import cli
 from streamer.daemon import setup
 from streamer.features.own_network import NetworkInput
+from streamer.web import routes
 
 PROJECT = Path(__file__).parents[1]
 
@@ -31,7 +32,8 @@ def test_the_ten_line_subscriber(bench):
 def test_the_example_files_are_valid(tmp_path):
     (tmp_path / "a.toml").write_text(block("settings.md", "toml"))
     (tmp_path / "b.toml").write_text(block("models.md", "toml"))
-    problems = setup.examine(tmp_path / "a.toml", {})[1]
+    (tmp_path / "c.toml").write_text(block("alerts.md", "toml"))
+    problems = setup.examine(tmp_path / "a.toml", {})[1] + setup.examine(tmp_path / "c.toml", {})[1]
     config.convert(config.read_toml(tmp_path / "b.toml"), NetworkInput, "", problems)
     assert problems == []
 
@@ -40,5 +42,6 @@ def test_every_setting_is_documented_and_every_documented_flag_exists():
     text = "\n".join(path.read_text() for path in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")])
     kinds = config.Settings, config.Instrument, config.Sensors, config.Curve, config.Rule
     assert [name for kind in kinds for name in kind.__struct_fields__ if name not in text] == []
+    assert [path for path in routes.READS | routes.CHANGES if path not in text] == []
     for command, rest in re.findall(r"(?:^|`)streamer ([a-z]+) ([^`\n#&]*--[^`\n#&]*)", text, re.MULTILINE):
         assert set(re.findall(r"--[a-z-]+", rest)) <= {flag for p in cli.commands[command].params for flag in p.opts}

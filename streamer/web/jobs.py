@@ -31,7 +31,13 @@ class Jobs:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
-            self.status = {"command": command, "state": "running", "message": "Starting", "results": []}
+            self.status = {
+                "command": command,
+                "state": "running",
+                "message": "Starting",
+                "objects": 0,
+                "with_picture": 0,
+            }
             threading.Thread(target=self._follow, args=(self._process, self.status, done), daemon=True).start()
 
     def close(self) -> None:
@@ -40,16 +46,17 @@ class Jobs:
 
     @staticmethod
     def _follow(process: "subprocess.Popen[bytes]", status: Json, done: Callable[[Json], None]) -> None:
-        failed = True
+        failed, result = True, None
         try:
             with process:
                 for line in process.stdout or ():
                     if line.startswith(b"{"):
-                        status["results"].append(msgspec.json.decode(line))
+                        result = msgspec.json.decode(line)
+                        status |= {key: status[key] + result.get(key, 0) for key in ("objects", "with_picture")}
                     elif line.strip():
                         status["message"] = line.decode(errors="replace").strip().removeprefix("Error: ")
-            if not process.returncode and status["results"]:
-                done(status["results"][-1])
+            if not process.returncode and result:
+                done(result)
             failed = process.returncode != 0
         finally:
             status["state"] = "failed" if failed else "done"

@@ -64,7 +64,7 @@ export function axis(label, more = {}) {
   return { ...text, values, grid: lines, ticks: { ...lines, size: 4 }, ...more };
 }
 
-export const leftAxis = (label, more) => axis(label, { size: 58, space: 26, ...more });
+export const leftAxis = (label, more) => axis(label, { size: 66, space: 28, ...more });
 export const bottomAxis = (label, more) => axis(label, { size: 24, space: 60, ...more });
 
 /** Ticks at the powers of ten, and between them if there are few. */

@@ -21,10 +21,9 @@ function comparison({ added, labels, held_out, old, new: taught, by_class, notes
   ];
 }
 
-function jobText({ command, state, message, results }) {
-  const pictured = results.filter((result) => result.pictured_share != null).at(-1);
+function jobText({ command, state, message, objects, with_picture }) {
   if (state === "running") return `${DOING[command][0]} in the background: ${message}`;
-  return state === "failed" ? message : `${DOING[command][1]}${pictured ? ` ${percent(pictured.pictured_share)} of the objects still had a picture.` : ""}`;
+  return state === "failed" ? message : `${DOING[command][1]}${objects ? ` ${whole(with_picture)} of ${whole(objects)} objects still had a picture.` : ""}`;
 }
 
 /** Returns the hash of the model in use. */

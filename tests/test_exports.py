@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import shape_crop
+from helpers import shape_crop, streamer
 from rig import message
 from water import water
 
@@ -26,6 +26,7 @@ from streamer.imaging.decode import encode
 from streamer.model import classifier
 from streamer.pipeline.engine import Engine
 from streamer.pipeline.messages import Messages
+from streamer.reprocess import amend as amending
 from streamer.results import identity
 from streamer.results.folder import Folder
 from streamer.sources.sensors import SensorLog
@@ -90,7 +91,7 @@ def cruise(tmp_path_factory, shapes_model):
         rings = [stored.id for stored in leg.objects() if stored.organism.counted_as == "ring"]
         people.add_note(path, leg.id, NOTE)
     people.give_labels(path, {rings[0]: "ring", rings[1]: "rod", rings[-1]: "Éponge"}, "picked", "Zoë")
-    for name, at in (("St 1", 100), ("St 2", 200), (None, 300)):
+    for name, at in (("St 1", 93), ("St 2", 200), (None, 300)):
         people.start_station(path, name, START + at)
     published = {(run, part): body for ((_, run), part), body in output.batch.counts.items()}
     assert published[LEG, 1]["per_litre"] != published[LEG, 1]["objects"] / 0.77
@@ -221,9 +222,12 @@ def test_a_choice_that_cannot_be_met_names_its_cause(write, tmp_path, choice, ca
 def test_objects(cruise, write, suffix, read):
     out = write("objects", suffix=suffix)
     table = read(out).assign(count=1)
+    assert suffix == ".parquet" or "\"'=Île" in out.read_text(encoding="utf-8")
     assert summed(table, "counted_as") == counts_in(cruise[1])
     for (run, part), rows in table.groupby(["run", "part"]):
         assert rows["adds_per_litre"].sum() == pytest.approx(cruise[1][run, part]["per_litre"] or 0)
+    stations = sheet(write("csv", by="station")).query("kind == 'class'").groupby("station")["count"].sum()
+    assert table["station"].value_counts().to_dict() == stations.to_dict()
     labelled = table.dropna(subset="person_label")
     assert labelled[["counted_as", "person_label"]].to_numpy().tolist() == [
         ["ring", label] for label in ("ring", "rod", "Éponge")
@@ -233,7 +237,6 @@ def test_objects(cruise, write, suffix, read):
         assert [identity.find(folder.db, name) for name in ("o1_000000000000", "o999999_000000000000", "x")] == [
             None
         ] * 3
-    assert suffix == ".parquet" or "\"'=Île" in out.read_text(encoding="utf-8")
 
 
 def test_ecotaxa(cruise, write, monkeypatch):
@@ -330,7 +333,9 @@ def test_darwin_core(cruise, write):
         *((name, "ValidatedByHuman", "Zoë", 1) for name in ("Annulus", "rod", "Éponge")),
     }
     assert {row["scientificNameID"] for row in occurrences} == {"", "urn:lsid:marinespecies.org:taxname:7"}
-    assert ids[MISFIT] not in {row["eventID"] for row in occurrences}
+    looked_for = {f["eventID"]: f["measurementValue"] for f in facts if f["measurementType"] == "classes looked for"}
+    assert looked_for[ids[LEG]] == "cross | ring | rod | unknown"
+    assert ids[MISFIT] not in {*looked_for, *(row["eventID"] for row in occurrences)}
     values = {(fact["occurrenceID"], fact["measurementTypeID"][-9:-1]): fact["measurementValue"] for fact in facts}
     seawater = cruise[1][SWAP, 2]["classes"]["rod"]["seawater_per_litre"]
     assert float(values[f"{ids[SWAP]}_rod_PredictedByMachine", "SDBIOL01"]) == seawater > 0
@@ -375,11 +380,9 @@ def concentrations(write, folder):
     ]
 
 
-def amend(folder, run, **change):
+def amend(folder, run, **correction):
     with Folder(folder) as data:
-        run_id = data.runs([run])[0].id
-    with people.writing(folder) as db:
-        db.execute("INSERT INTO amendments VALUES (NULL, 0, ?, ?, NULL)", (run_id, json.dumps(change)))
+        amending.amend(folder, data.runs([run]), amending.Correction(**correction), "why")
 
 
 def test_twice_the_volume_halves_the_concentration_in_every_export(cruise, write, tmp_path):
@@ -392,9 +395,21 @@ def test_twice_the_volume_halves_the_concentration_in_every_export(cruise, write
 @pytest.mark.parametrize("bin_s", [10, 120])
 def test_bins_follow_a_shifted_clock_and_an_excluded_stretch(cruise, write, tmp_path, bin_s):
     folder = shutil.copytree(cruise[0], tmp_path / "data")
-    amend(folder, LEG, shift_s=3600.1, excluded=[[START + 100, START + 200]])
+    amend(folder, LEG, shift_s=3600.1, exclude=[(START + 3700.1, START + 3800.1)])
     table, objects = (sheet(write(kind, folder=folder, runs=[LEG], bin_s=bin_s)) for kind in ("csv", "objects"))
     table = table[table["kind"] == "class"]
     assert summed(table) == summed(objects.assign(count=1), "counted_as")
     assert (table["start"].iloc[0], table["checked_count"].sum()) == ("2023-11-15T01:00:00.100Z", 3)
     assert table[table["class"] == "ring"]["volume_ml"].sum() == 590
+
+
+def test_exports_follow_a_reclassification_unless_the_original_is_chosen(cruise, write, tmp_path, shapes_model):
+    folder = shutil.copytree(cruise[0], tmp_path / "data")
+    streamer("reclassify", folder, "--model", shapes_model, "--run", SWAP, "--workers", 1)
+    found = {}
+    for model in (None, "original"):
+        table, objects = (sheet(write(kind, folder=folder, runs=[SWAP], model=model)) for kind in ("csv", "objects"))
+        assert summed(table[table["kind"] == "class"]) == summed(objects.assign(count=1), "counted_as")
+        found[model] = objects
+    assert [objects["model"].isna().sum() for objects in found.values()] == [0, 8]
+    assert found[None]["object_id"].tolist() == found["original"]["object_id"].tolist()

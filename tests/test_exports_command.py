@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import frames_of, play, read_csv, refusal, streamer
 from rig import STREAMER, message
+from test_docs import block
 from water import crop
 
 from streamer.errors import InputError
@@ -51,7 +52,9 @@ def test_flags_that_make_no_sense_are_refused(data, tmp_path):
 
 
 def test_metadata_names_every_problem_at_once(tmp_path):
-    (about := tmp_path / "about.toml").write_text('titel = "x"\nlon = 400\n')
+    (about := tmp_path / "about.toml").write_text(block("exports.md", "toml"))
+    assert metadata.load(about, {}).not_taxa == ["marine_snow"]
+    about.write_text('titel = "x"\nlon = 400\n')
     with pytest.raises(InputError, match=r"Did you mean title\?\n.*lon = 400.*\n--lat = 91"):
         metadata.load(about, {"lat": 91.0})
     about.write_text('Title = "x"\nlat = 0\n[taxa]\nrod = { aphia_id = 5 }\n')

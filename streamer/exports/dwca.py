@@ -136,11 +136,11 @@ def _rows(selection: Selection, taxa: Taxa, each: Bin) -> Iterator[tuple[Table, 
     yield EVENTS, (event, *place, volume, volume and "millilitre", " | ".join(remarks))
     facts = list(_event_facts(selection, each))
     method = f"{selection.software}, model {each.part.model}"
-    for found in findings(selection, each) if body["frames"]["processed"] else ():
+    for found in findings(selection, each):
         status = "ValidatedByHuman" if found.validated else "PredictedByMachine"
         if taxon := taxa.of(found.name):
             occurrence = f"{event}_{quote(found.name, '')}_{status}"
-            seen = "MachineObservation", "present" if found.number else "absent", *taxon, found.name, found.number
+            seen = "MachineObservation", "present", *taxon, found.name, found.number
             yield OCCURRENCES, (event, occurrence, *seen, status, found.people, None if found.validated else method)
             yield from ((FACTS, (event, occurrence, *fact.cells)) for fact in _figures(each, found))
         else:
@@ -169,6 +169,9 @@ def _event_facts(selection: Selection, each: Bin) -> Iterator[Fact]:
     if body["volume_ml"] and (dilution := _dilution(each)):
         seawater_m3 = float(f"{body['volume_ml'] / dilution / 1e6:.10g}")
         yield Fact("volume of seawater sampled", seawater_m3, "cubic metres", "P01/VOLWBSMP", None, "P06/MCUB")
+    if body["frames"]["processed"] and not each.part.misfit:
+        scheme = selection.schemes[each.part.model]
+        yield Fact("classes looked for", " | ".join(sorted(selection.counted_as(scheme))))
     yield Fact("dilution", body.get("dilution"))
     yield Fact("instrument", source, value_code=_INSTRUMENTS.get(source))
     yield from (Fact(f"frames {outcome}", count) for outcome, count in body["frames"].items() if count)

@@ -50,7 +50,7 @@ def batches(selection: Selection) -> Iterator[Any]:
             **selection.provenance(sample.run, sample.part),
         }
         if not selection.choice.stations and selection.choice.by != "station":
-            columns["station"] = [selection.station_at(organism.time) for organism in organisms]
+            columns["station"] = selection.stations_at(sample.run, (organism.time for organism in organisms))
         if position := selection.metadata.position:
             for name, given in zip(("lat", "lon"), position, strict=True):
                 columns[name] = [given if value is None else value for value in columns[name]]

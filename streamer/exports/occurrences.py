@@ -35,8 +35,8 @@ def findings(selection: Selection, each: Bin) -> Iterator[Finding]:
         people[label].update([person] if person else [])
     for name, row in each.body["classes"].items():
         left = row["count"] - checked[name]
-        # A class that was not looked for is not absent.
-        if name not in wanted or (each.part.misfit and name != UNKNOWN) or (not left and given[name]):
+        # An empty class is no absent taxon: its members may be in a narrower class, or among the unknown.
+        if name not in wanted or not left:
             continue
         if checked[name]:
             yield Finding(name, False, left, _per_litre(each, left, left * (each.share(name) or 0)))
@@ -53,7 +53,7 @@ def findings(selection: Selection, each: Bin) -> Iterator[Finding]:
 def _per_litre(each: Bin, count: int, per_litre: float) -> tuple[float, float, float] | None:
     if not each.body["volume_ml"]:
         return None
-    one = per_litre / count if per_litre else 1000 / each.body["volume_ml"]
+    one = per_litre / count or 1000 / each.body["volume_ml"]
     low, high = count_interval(np.array([count], float), np.array([count], float))
     return per_litre, one * low[0], one * high[0]
 

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
@@ -59,11 +59,20 @@ class Stretch(NamedTuple):
         yield from (found for found in run.pools(self.start, min(self.end, settled), longest_s) if found[1].tally.span)
 
 
+def _hold(run: Run) -> None:
+    """Reading a run's state fixes the moment at which it is exported."""
+    if len(run.state.parts) != len(run.parts):
+        raise InputError(f"Another model began to count {run.name} during the export. Export it again.")
+
+
 class Selection:
     def __init__(self, folder: Folder, choice: Choice, metadata: Metadata) -> None:
         self.folder, self.choice, self.metadata = folder, choice, metadata
         self.notes: dict[str, None] = {}
         self.runs = folder.runs(choice.runs)
+        for run in self.runs:
+            if run.open:
+                _hold(run)
         marks = sorted(folder.stations(), key=lambda station: station.start)
         ends = [*(station.start for station in marks[1:]), math.inf]
         # All of time, as (start, name): a station, or the passage between two.
@@ -105,13 +114,17 @@ class Selection:
                 stretch = Stretch(run, start, end, station).within(choice.start, choice.end)
                 overlaps = max(stretch.start, run.extent[0]) < min(stretch.end, run.extent[1])
                 if overlaps and (not choice.stations or station in choice.stations):
+                    _hold(run)
                     yield stretch
             if not run.open:
                 # A cruise may have thousands of runs, and each one's state is large.
                 vars(run).pop("state", None)
 
-    def station_at(self, time: float) -> str | None:
-        return self._timeline[bisect_right(self._timeline, time, key=lambda mark: mark[0]) - 1][1]
+    def stations_at(self, run: Run, times: Iterable[float]) -> list[str | None]:
+        """As in the counts, a whole window lies at the station where it starts."""
+        shift, starts = run.amendment.shift_s, [start for start, _ in self._timeline]
+        windows = ((time - shift) // run.window_s * run.window_s + shift for time in times)
+        return [self._timeline[bisect_right(starts, start) - 1][1] for start in windows]
 
     def wants(self, name: str) -> bool:
         return not self.choice.classes or name in self._classes
@@ -142,7 +155,7 @@ class Selection:
         return "streamer " + ", ".join(version for (version,) in versions)
 
     def provenance(self, run: Run, part: StoredPart) -> dict[str, str | None]:
-        settings = run.state.parts[min(part.number, len(run.state.parts)) - 1].settings | {"window_s": run.window_s}
+        settings = run.state.parts[part.number - 1].settings | {"window_s": run.window_s}
         amendment = msgspec.to_builtins(run.amendment)
         return {
             "model": part.model,

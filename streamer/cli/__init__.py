@@ -10,7 +10,7 @@ import sys
 import click
 
 from streamer import __version__
-from streamer.cli import export, live, logs, models, operate, recordings, reprocess
+from streamer.cli import export, live, logs, models, operate, recordings, reprocess, teach
 from streamer.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ for command in (
     *(live.demo, live.run, live.view, live.feed, live.watch),
     *(recordings.process, recordings.focus),
     export.export_command,
+    teach.teach,
     *(reprocess.amend, reprocess.reclassify, reprocess.import_labels),
     *(models.train, models.classify, models.evaluate, models.wrap, models.describe),
     *(operate.status, operate.check, operate.backup, operate.keys),

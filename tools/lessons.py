@@ -1,0 +1,212 @@
+"""Measures teaching: the purity of the gallery's groups, and what a screenful of labels adds to a model.
+
+DATA holds the public sets. Folders are filled from training images, and the sets' own labels stand in for a person.
+Scores are on other training images, or with --test on the test sets.
+"""
+
+import argparse
+import logging
+import random
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from rig import message
+
+from streamer import config, wire
+from streamer.imaging.decode import encode
+from streamer.model import classifier
+from streamer.model.classifier import Model
+from streamer.model.file import ModelFile
+from streamer.pipeline import offline
+from streamer.records import UNKNOWN, Image
+from streamer.store import people
+from streamer.teaching.gallery import Gallery
+from streamer.teaching.retrain import teach
+from streamer.training import fit
+from streamer.training.dataset import prepare
+from streamer.training.evaluate import classify_all
+from streamer.training.labelled import Labelled, read_labelled
+from streamer.training.recipe import recipe_for
+
+Crops = list[tuple[Image, str]]
+_WATER, _OF_A_NEW_CLASS = 2000, 120
+
+
+def fill(folder: Path, crops: list[Image], model: Model | None, **fields: object) -> None:
+    """In a new folder, the crops become objects 1, 2, 3 and so on."""
+    batches = [crops[start : start + 50] for start in range(0, len(crops), 50)]
+    parts = [message("rois", seq, *map(encode, batch), volume_ml=1, **fields) for seq, batch in enumerate(batches)]
+    parts.append(message("end", len(batches), **fields))
+    list(offline.process(map(wire.parse, parts), config.load(None, {}), model, folder))
+
+
+def some(crops: Crops, most_each: int = 10**9, only: Collection[str] = (), without: Collection[str] = ()) -> Crops:
+    seen, kept = Counter[str](), []
+    for crop, name in crops:
+        seen[name] += 1
+        if seen[name] <= most_each and name not in without and (not only or name in only):
+            kept.append((crop, name))
+    return kept
+
+
+class Set:
+    """Three parts of one public set: to train the old model, to fill folders, and to score."""
+
+    def __init__(self, folder: Path, test: bool) -> None:
+        self.name, self.training = folder.name, self._read(folder / "train.zip")
+        if (folder / "train-more.zip").exists():
+            rest = self._read(folder / "train-more.zip")
+        else:
+            self.training, rest = self.training[:2000], self.training[2000:]
+        cut = len(rest) * 7 // 10
+        self.water, self.scored = rest[:cut], self._read(folder / "test.zip") if test else rest[cut:]
+        common = sorted(name for name, n in Counter(name for _, name in self.water).items() if n >= _OF_A_NEW_CLASS)
+        self.left_out = random.Random(0).sample(common, 6)
+
+    @cached_property
+    def model(self) -> Model:
+        recipe = recipe_for("learned", 64)
+        recipe.variants = 0.25
+        crops, names = zip(*some(self.training, 80, without=self.left_out), strict=True)
+        return Model(ModelFile(fit.train(prepare(Labelled(list(crops), list(names))), recipe).model, "old"))
+
+    @staticmethod
+    def _read(path: Path) -> Crops:
+        labelled = read_labelled([path])
+        pairs = list(zip(labelled.crops, labelled.labels, strict=True))
+        return random.Random(0).sample(pairs, len(pairs))
+
+
+def label(folder: Path, model: Model | None, truth: list[str], name: str, count: int, by_groups: bool) -> None:
+    """Either the class's members in its best group and then the objects most like them, or a random few."""
+    members = [n for n, each in enumerate(truth, 1) if each == name]
+    if not by_groups:
+        people.give_labels(folder, dict.fromkeys(members[:count], name), "picked")
+        return
+    gallery, given = Gallery(folder, model), list[int]()
+    for _ in range(4):  # the pool fills as a person looks around
+        screens = [group["items"] for group in gallery.groups()["groups"]]
+    for turn in range(count):
+        found = max(
+            ([item["id"] for item in screen if item["id"] in members] for screen in screens), key=len, default=[]
+        )
+        found = (found or [n for n in members if n not in given][:1])[: count - len(given)]
+        people.give_labels(folder, dict.fromkeys(found, name), "picked")
+        if len(given := given + found) == count:
+            return
+        screens = [gallery.by_likeness(given[min(turn, len(given) - 1)])["items"]]
+
+
+def counted_as(model: Model | None, crops: Crops) -> np.ndarray:
+    if not model:
+        return np.full(len(crops), UNKNOWN)
+    return np.array([verdict.counted_as for verdict in classify_all(model, [crop for crop, _ in crops])[0]])
+
+
+def add_classes(title: str, old: Model | None, water: Crops, scored: Crops, names: list[str]) -> None:
+    """Each figure is a mean over the classes. Those not being taught stay in the water, as other strangers."""
+    water = random.Random(0).sample(water, len(water))
+    truth, answers, before = (
+        [name for _, name in water],
+        np.array([name for _, name in scored]),
+        counted_as(old, scored),
+    )
+    familiar = np.isin(answers, old.card.classes if old else [])
+    with tempfile.TemporaryDirectory() as scratch:
+        fill(folder := Path(scratch), [crop for crop, _ in water], old)
+        for together, count, by_groups in ((1, 20, True), (1, 50, True), (3, 20, True), (3, 50, True), (1, 20, False)):
+            recall, precision, change, seconds = [], [], [], []
+            for start in range(0, len(names), together):
+                (folder / people.PEOPLE).unlink(missing_ok=True)
+                for name in names[start : start + together]:
+                    label(folder, old, truth, name, count, by_groups)
+                began = time.process_time()
+                new, _ = teach(folder, old)
+                seconds.append(time.process_time() - began)
+                after = counted_as(new, scored)
+                for name in names[start : start + together]:
+                    recall.append(np.mean(after[answers == name] == name))
+                    precision.append(np.mean(answers[after == name] == name) if name in after else 0)
+                change.append(np.sum(familiar & (after == answers)) - np.sum(familiar & (before == answers)))
+            print(
+                f"{title}: {together} at a time, {count} {'picked' if by_groups else 'random'} labels each:"
+                f" recall {np.mean(recall):.2f}, precision {np.mean(precision):.2f},"
+                f" old classes {100 * np.mean(change) / max(1, familiar.sum()):+.1f} points,"
+                f" {np.mean(seconds):.1f} CPU-s",
+                flush=True,
+            )
+
+
+def water_with(old: Crops, new: Set) -> Crops:
+    return old[:_WATER] + some(new.water, _OF_A_NEW_CLASS, only=new.left_out)
+
+
+def groups(lifewatch: Set, darkfield: Set) -> None:
+    for each in (lifewatch, darkfield):
+        with tempfile.TemporaryDirectory() as scratch:
+            fill(Path(scratch), [crop for crop, _ in each.water[:1500]], None)
+            gallery = Gallery(Path(scratch), None)
+            found = [gallery.groups()["groups"] for _ in range(12)][-1][:12]
+        screens = [Counter(each.water[item["id"] - 1][1] for item in group["items"]) for group in found]
+        shown = sum(screen.total() for screen in screens)
+        purity = sum(max(screen.values()) for screen in screens) / shown
+        print(f"{each.name}: the first 12 groups show {shown} crops, {purity:.2f} of them of their group's main class")
+
+
+def left_out(lifewatch: Set, darkfield: Set) -> None:
+    for each in (lifewatch, darkfield):
+        water = water_with(some(each.water, without=each.left_out), each)
+        add_classes(
+            f"{each.name}, left out ({', '.join(each.left_out)})", each.model, water, each.scored, each.left_out
+        )
+
+
+def foreign(lifewatch: Set, darkfield: Set) -> None:
+    water, scored = water_with(lifewatch.water, darkfield), some(darkfield.scored, only=darkfield.left_out)
+    add_classes(
+        "dark-field into flowcam", classifier.load("flowcam"), water, lifewatch.scored + scored, darkfield.left_out
+    )
+
+
+def first(lifewatch: Set, darkfield: Set) -> None:
+    for each in (lifewatch, darkfield):
+        water = water_with(some(each.water, without=each.left_out), each)
+        add_classes(f"{each.name}, no model", None, water, each.scored, each.left_out)
+
+
+def corrections(lifewatch: Set, darkfield: Set) -> None:
+    for each in (lifewatch, darkfield):
+        water, scored = (some(part, without=each.left_out) for part in (each.water, each.scored))
+        with tempfile.TemporaryDirectory() as scratch:
+            fill(folder := Path(scratch), [crop for crop, _ in water[:_WATER]], each.model)
+            gallery = Gallery(folder, each.model)
+            for _ in range(8):
+                ids = [item["id"] for item in gallery.by_doubt(None)["items"]]
+                people.give_labels(folder, {n: water[n - 1][1] for n in ids}, "picked")
+            models = each.model, teach(folder, each.model)[0]
+        old, new = (np.mean(counted_as(model, scored) == [name for _, name in scored]) for model in models)
+        print(f"{each.name}: 8 screens labelled by doubt take accuracy from {old:.3f} to {new:.3f}", flush=True)
+
+
+def main() -> None:
+    studies: dict[str, Callable[[Set, Set], None]] = {
+        s.__name__: s for s in (groups, left_out, foreign, first, corrections)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=studies, default=list(studies))
+    parser.add_argument("--test", action="store_true")
+    args = parser.parse_args()
+    logging.basicConfig(level=logging.ERROR)
+    sets = [Set(args.data / name, args.test) for name in ("flowcam-lifewatch", "darkfield-pws")]
+    for name in args.only:
+        studies[name](*sets)
+
+
+if __name__ == "__main__":
+    main()

@@ -82,6 +82,15 @@ def test_what_cannot_be_judged_says_why_and_an_alert_outlasts_its_run():
     assert (watch.see(), watch.first["state"]) == ([], "below")
 
 
+def test_a_volume_that_comes_after_the_last_window_is_judged():
+    watch = Watch(Rule(of="alga", above_per_litre=100))
+    assert watch.see(ml=None, alga=500) == []
+    watch.state.closed, watch.state.total_volume_ml = "end", 1000
+    watch.state.parts[0].tally.frames["processed"] = 100
+    watch.rules.update(Batch({("cam", "tow"): watch.state}), [], lambda _: SCHEME)
+    assert (watch.first["state"], watch.first["message"][:24]) == ("above", "alga is at 500 per litre")
+
+
 def test_a_sudden_rise_and_a_rise_in_unknowns_are_raised_by_default():
     watch, rng = Watch(defaults=True), np.random.default_rng(0)
     assert [pair for pair in rng.poisson((20, 2), (1000, 2)).tolist() if watch.see(alga=pair[0], unknown=pair[1])] == []

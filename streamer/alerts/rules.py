@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from streamer.abundance.report import Scheme
-from streamer.abundance.state import Part
+from streamer.abundance.state import Part, RunState
+from streamer.abundance.windows import Window
 from streamer.alerts.board import Conditions
 from streamer.alerts.judge import Finding, Judge
 from streamer.config import Rule, Settings
@@ -46,24 +47,11 @@ class Rules:
 
     def update(self, batch: Batch, open_runs: Collection[RunKey], scheme: Callable[[str | None], Scheme]) -> None:
         for key, number, window, _ in batch.windows:
-            state = batch.states[key]
-            part = state.parts[number - 1]
-            if self._judges.get(key, (0,))[0] != number:
-                self._judges[key] = number, {}
-            judges = self._judges[key][1]
-            standings = self._standings[state.source] = self._standings.pop(state.source, {})
-            for title, rule in self._rules.items():
-                alarm = standings[title].alarm if title in standings else None
-                members = _members(rule, scheme(part.model))
-                if reason := _why_not(rule, part, members):
-                    finding = Finding("cannot-judge", reason)
-                else:
-                    judge = judges[title] = judges.get(title) or Judge(rule, members)
-                    judge.add(window)
-                    finding = judge.finding(state.frame_ml, alarm is not None)
-                if finding.detection_limit or rule.rise:
-                    alarm = finding.message if finding.state == "above" else None
-                standings[title] = _Standing(state.run, finding, alarm)
+            self._judge(batch.states[key], number, window, scheme)
+        for key, state in batch.states.items():
+            # Some instruments give their volume only at the end, after the last window has closed.
+            if state.closed and state.frame_ml and key in self._judges:
+                self._judge(state, self._judges[key][0], None, scheme)
         self._judges = {key: judges for key, judges in self._judges.items() if key in open_runs}
         self._standings = dict(list(self._standings.items())[-_MOST_SOURCES:])
 
@@ -84,6 +72,30 @@ class Rules:
                 level = rule.above_per_litre and rule.above_per_litre / (rule.cells or 1)
                 found.append(about | finding._asdict() | {"particles_per_litre": level})
         return found
+
+    def _judge(
+        self, state: RunState, number: int, window: Window | None, scheme: Callable[[str | None], Scheme]
+    ) -> None:
+        key, part = (state.source, state.run), state.parts[number - 1]
+        if self._judges.get(key, (0,))[0] != number:
+            self._judges[key] = number, {}
+        judges = self._judges[key][1]
+        standings = self._standings[state.source] = self._standings.pop(state.source, {})
+        for title, rule in self._rules.items():
+            alarm = standings[title].alarm if title in standings else None
+            members = _members(rule, scheme(part.model))
+            if reason := _why_not(rule, part, members):
+                finding = Finding("cannot-judge", reason)
+            elif window or title in judges:
+                judge = judges[title] = judges.get(title) or Judge(rule, members)
+                if window:
+                    judge.add(window)
+                finding = judge.finding(state.frame_ml, alarm is not None)
+            else:
+                continue
+            if finding.detection_limit or rule.rise:
+                alarm = finding.message if finding.state == "above" else None
+            standings[title] = _Standing(state.run, finding, alarm)
 
 
 def _title(rule: Rule) -> str:

@@ -35,7 +35,9 @@ def volume(data, *arguments):
 
 def test_twice_the_volume_halves_the_concentration_and_the_history_is_kept(tmp_path):
     play(tow(volume_ml=2), data=tmp_path)
-    assert volume(tmp_path, "--volume-ml", 4, "--note", "recalibrated") == volume(tmp_path, "--volume-ml", 4) == 48
+    (first,) = amend(tmp_path, "--volume-ml", 4, "--note", "recalibrated")
+    assert (first["volume_ml"], first["history"][0]["change"]) == (48, {"volume_factor": 2})
+    assert amend(tmp_path, "--volume-ml", 4) == [first]
     streamer("export", tmp_path, "--format", "csv", "--by", "run", "--out", tmp_path / "a.csv")
     assert {float(row["per_litre"]) for row in read_csv((tmp_path / "a.csv").read_text("utf-8-sig"))} == {250}
     assert [volume(tmp_path, *f) for f in (("--volume-factor", 3), ("--total-volume-ml", 6), ["--reset"])] == [

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import closing
 
 import msgspec
+import numpy as np
 import pytest
 from helpers import counts_of, play, streamer
 from rig import message
@@ -14,6 +15,7 @@ from streamer import config, wire
 from streamer.abundance.tally import Tally
 from streamer.errors import InputError
 from streamer.model import classifier, file
+from streamer.model.novelty import Screen
 from streamer.pipeline.engine import Engine
 from streamer.pipeline.messages import Messages
 from streamer.reprocess import verdicts
@@ -167,6 +169,17 @@ def test_a_model_that_does_not_fit_replaces_nothing(tmp_path, tow, model):
     (summary,) = reclassify(tmp_path, variant(model, domain=file.Domain(um_per_px=(10, 20))))
     assert summary["kept"] == {"the model does not fit: it suits pixels of 10 to 20 µm, and these are 2": 9}
     assert parts_of(tmp_path) == [(model.hash, 9, 12, 24)]
+
+
+def test_another_instruments_model_gives_labels_only_where_there_were_no_names(tmp_path, tow, model, monkeypatch):
+    play(tow(0, 12), model, tmp_path / "named")
+    play(tow(0, 12), None, tmp_path / "unnamed")
+    monkeypatch.setattr(Screen, "foreign", lambda self, vectors: np.ones(len(vectors), bool))
+    stranger = variant(model, credit="a stranger")
+    assert [s["recounted"] for name in ("named", "unnamed") for s in reclassify(tmp_path / name, stranger)] == [0, 9]
+    assert parts_of(tmp_path / "named") == [(model.hash, 9, 12, 24)]
+    play(tow(0, 12), stranger, tmp_path / "direct")
+    assert everything(tmp_path / "unnamed") == everything(tmp_path / "direct")
 
 
 def test_a_run_goes_on_after_a_swap(tmp_path, tow, model, other):

@@ -87,25 +87,28 @@ def amend(data: Path, names: tuple[str, ...], every: bool, note: str | None, as_
     correction = config.convert(given, amending.Correction, "", problems)
     if problems:
         raise InputError("\n".join(re.sub(r"^\w+", lambda m: f"--{m[0]}".replace("_", "-"), p) for p in problems))
+    shown = None
+    if given or note is not None:
+        with Folder(data) as folder:
+            runs = amending.chosen(folder.runs(names), names, every, correction)
+            changed, shown = amending.amend(data, runs, correction, note) if given else [], {run.id for run in runs}
+        if given and not changed:
+            log.info("That is how it stands already, so nothing was amended.")
+        if note is not None and not changed:
+            for run in runs:
+                people.add_note(data, run.id, note)
+        for run in changed:
+            if run.open and not correction.only_stretches:
+                log.warning("%s is still open, and its frames to come are corrected too", run.name)
     with Folder(data) as folder:
-        runs = folder.runs(names)
-        if not given and note is None:
-            runs = [run for run in runs if names or run.amendments() or run.notes()]
-            if not runs:
-                log.info("No run in %s has been amended.", data)
-        else:
-            runs = amending.chosen(runs, names, every, correction)
-            changed = amending.amend(data, runs, correction, note) if given else []
-            if given and not changed:
-                log.info("That is how it stands already, so nothing was amended.")
-            if note is not None and not changed:
-                for run in runs:
-                    people.add_note(data, run.id, note)
-            for run in changed if not correction.only_stretches else ():
-                if run.open:
-                    log.warning("%s is still open, and its frames to come are corrected too", run.name)
+        runs = [r for r in folder.runs(names) if (r.id in shown if shown else names or r.amendments() or r.notes())]
+        if not runs:
+            log.info("No run in %s has been amended.", data)
         for body in map(amendments.history, runs):
-            options.print_json(body) if as_json else click.echo("\n".join(map(printable, amendments.lines(body))))
+            if as_json:
+                options.print_json(body)
+            else:
+                click.echo("\n".join(map(printable, amendments.lines(body))))
 
 
 @click.command()
@@ -151,6 +154,8 @@ def reclassify(
         click.echo(printable(f"{body['source']} / {body['run']}: {_recounted(body)}"))
         for why, count in body["kept"].items():
             click.echo(f"  {count:,} keep their earlier results: {why}")
+        if body["misfit"]:
+            click.echo(f"  They have labels, but all count as unknown: {body['misfit']}")
         if body["growing"]:
             click.echo("  The run is open. If it grows, it shows its earlier results until it is reclassified again.")
     if not as_json:
@@ -162,9 +167,10 @@ def _recounted(body: dict[str, Any]) -> str:
         return "no objects"
     # Rounded down, so that 100% means all.
     share = 1000 * body["with_picture"] // objects / 10
+    changed = f", {body['changed']:,} of them as another class" * bool(body["recounted"])
     return (
         f"{body['with_picture']:,} of {objects:,} objects ({share:g}%) still had a picture;"
-        f" {body['recounted']:,} are counted by this model, {body['changed']:,} of them as another class"
+        f" {body['recounted']:,} are counted by this model{changed}"
     )
 
 

@@ -80,7 +80,7 @@ def amend(folder: Path, runs: Sequence[Run], correction: Correction, note: str |
             after = msgspec.structs.replace(Amendment() if correction.reset else before, **facts[run.id])
             after.shift_s = _shift(run, correction, after.shift_s)
             after.excluded = _excluded(run, correction, after)
-            run.amendment, old = after, msgspec.structs.asdict(before)
+            old = msgspec.structs.asdict(before)
             if change := {name: value for name, value in msgspec.structs.asdict(after).items() if value != old[name]}:
                 row = time.time(), run.id, text(change | {"given": correction}), why
                 db.execute("INSERT INTO amendments VALUES (NULL, ?, ?, ?, ?)", row)

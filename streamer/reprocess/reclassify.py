@@ -159,7 +159,7 @@ class _Job:
             for earlier in {part.model for part in state.parts if part.model} - {model.hash}:
                 db.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (earlier, text(self._folder.labels(earlier))))
             summary = self._summary(run, objects, objects - plan.reasons.total(), recounter.changed, plan.reasons)
-            summary["growing"] = not state.closed and not growing
+            summary |= {"misfit": plan.misfit, "growing": not state.closed and not growing}
             added = run.recount.parts - run.recount.covered if run.recount else 0
             self._record(run, plan.parts - added, state.parts, summary)
         return summary
@@ -181,7 +181,7 @@ class _Job:
             {"v": VERSION, "source": run.source, "run": run.name, "model": self._model.hash, "objects": objects}
             | {"with_picture": pictured, "picture_share": round(pictured / objects, 6) if objects else None}
             | {"recounted": recounted, "changed": changed, "kept": {why: n for why, n in kept.items() if n}}
-            | {"missing": self._missing, "growing": False}
+            | {"missing": self._missing, "misfit": None, "growing": False}
         )
 
     def _earlier_summary(self, run: Run) -> Json | None:

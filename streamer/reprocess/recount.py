@@ -18,7 +18,7 @@ from streamer.abundance.tally import OUTCOMES, Tally
 from streamer.abundance.windows import Window
 from streamer.model.classifier import Model
 from streamer.model.novelty import misfit
-from streamer.records import NO_VERDICT, Organism
+from streamer.records import NO_VERDICT, UNKNOWN, Organism
 from streamer.reprocess import verdicts
 from streamer.reprocess.tallies import NewPart, NewWindow, Renamed
 from streamer.reprocess.verdicts import StoredWindow
@@ -48,6 +48,10 @@ class Plan:
     foreign: int = 0
 
     @property
+    def misfit(self) -> str | None:
+        return misfit(self.foreign, self.judged)
+
+    @property
     def changes_anything(self) -> bool:
         return bool(self.recounted or (self.recounted_in and not self.reasons.total()))
 
@@ -73,8 +77,9 @@ def plan(db: sqlite3.Connection, run: Run, model: Model, parts: int, missing: Mi
             found.recounted_in.add(part)
             found.recounted += objects
             found.judged, found.foreign = found.judged + judged, found.foreign + foreign
-    if why := misfit(found.foreign, found.judged):
-        return Plan(parts, reasons=found.reasons + Counter({why: found.recounted}))
+    # Another instrument's model must not replace counts that have names.
+    if found.misfit and any(part.model and not part.misfit for part in run.state.parts[:parts]):
+        return Plan(parts, reasons=found.reasons + Counter({found.misfit: found.recounted}))
     return found
 
 
@@ -134,10 +139,12 @@ class Recounter:
 
     def _rename(self, part: int, window: Window) -> Window:
         run, new = self._run, NewWindow(window, self._old[part].wrong_scale)
+        named = not self._plan.misfit
         for rows in run.object_rows(window):
             said, objects, predictions = verdicts.recall(self._db, rows[0][0], rows[-1][0]), [], []
             for row in rows:
                 verdict = said.get(row[0], NO_VERDICT)
+                verdict = verdict if named else verdict._replace(counted_as=UNKNOWN)
                 organism = Organism._make((run.source, run.name, *row[2:-3], *verdict[:3]))
                 objects.append(Renamed(organism, verdict.odds, row[-1]))
                 predictions.append((row[0], self._recounted[part], *verdict[:3]))
@@ -175,5 +182,5 @@ class Recounter:
                 parts[number].tally.merge(piece.tally)
                 parts[number].settings = piece.settings
             else:
-                parts[number] = piece
+                parts[number] = replace(piece, judged=self._plan.judged, foreign=self._plan.foreign)
         return list(parts.values())

@@ -47,10 +47,8 @@ def peers(inputs: Inputs, pyopia_python: str | None = None) -> Table:
     return table
 
 
-SECTIONS: dict[str, Callable[[Inputs], Table]] = {
-    step.__name__: step
-    for step in (peers, daemon.cameras, daemon.cores, daemon.loads, commands.process, commands.train, commands.start)
-}
+_USUAL = peers, daemon.cameras, daemon.cores, daemon.loads, commands.process, commands.train, commands.start
+SECTIONS: dict[str, Callable[[Inputs], Table]] = {step.__name__: step for step in (*_USUAL, commands.train_large)}
 
 
 def set_up_children(scratch: Path, hide_avx512: bool) -> None:
@@ -68,7 +66,9 @@ def set_up_children(scratch: Path, hide_avx512: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reference", type=Path)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all but the last"
+    )
     parser.add_argument("--pyopia-python", help="a Python with pyopia==2.19.0 and OpenCV, or that peer is left out")
     parser.add_argument("--hide-avx512", action="store_true", help="run as on an AVX2 processor; needs a C compiler")
     parser.add_argument("--scratch", type=Path, help="a folder on the disk that the daemon will use")
@@ -82,7 +82,7 @@ def main() -> None:
         inputs = Inputs(args.reference, Path(scratch).resolve())
         set_up_children(inputs.scratch, args.hide_avx512)
         commands.warm_up(inputs)
-        for name in args.sections or SECTIONS:
+        for name in args.sections or [step.__name__ for step in _USUAL]:
             heading, *rows = steps[name](inputs)
             lines = [f"| {' | '.join(map(str, row))} |" for row in (heading, *rows)]
             lines.insert(1, "|---" * len(heading) + "|")

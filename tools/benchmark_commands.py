@@ -76,11 +76,20 @@ def process(inputs: Inputs) -> Table:
 
 
 def train(inputs: Inputs) -> Table:
-    """`train` on the shipped network, and `classify` with the model that it makes."""
+    """`train` for ten classes on the shipped network, and `classify` with the model that it makes."""
+    return _training(inputs, 10, (300, 3_000))
+
+
+def train_large(inputs: Inputs) -> Table:
+    """The same for all 95 classes."""
+    return _training(inputs, 95, (1_000, 30_000))
+
+
+def _training(inputs: Inputs, classes: int, sizes: tuple[int, ...]) -> Table:
     table: Table = [["Training images", "`train`, CPU s", "Wall s", "`classify`, µs a crop"]]
-    for images in (1_000, 10_000):
+    for images in sizes:
         model = inputs.scratch / f"{images}.model"
-        cost = run("train", inputs.labelled(images), "--out", model)
+        cost = run("train", inputs.labelled(classes, images), "--out", model)
         _, rate = classify_rate(model, *[inputs.sets / "samples.zip"] * 2)
         table.append([f"{images:,}", round(cost.cpu_s), round(cost.wall_s), round(1e6 / rate)])
     return table

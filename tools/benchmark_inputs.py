@@ -3,6 +3,7 @@
 import importlib
 import sys
 import zipfile
+from collections import Counter
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
@@ -63,10 +64,12 @@ class Inputs:
         self._scenes.GAP = usual_gap
         return frames
 
-    def labelled(self, images: int) -> Path:
-        """An even sample of the training sets."""
+    def labelled(self, classes: int, images: int) -> Path:
+        """An even sample of the training sets' largest classes."""
         archives = map(zipfile.ZipFile, sorted(self.sets.glob("train*.zip")))
         members = [(archive, name) for archive in archives for name in archive.namelist()]
+        largest = dict(Counter(name.split("/")[0] for _, name in members).most_common(classes))
+        members = [(archive, name) for archive, name in members if name.split("/")[0] in largest]
         with zipfile.ZipFile(path := self.scratch / f"labelled-{images}.zip", "w") as subset:
             for archive, name in (members[i * len(members) // images] for i in range(images)):
                 subset.writestr(name, archive.read(name))

@@ -69,7 +69,8 @@ class Background:
         self._exposures += 1
         if self._exposures % _FOLLOW_EVERY:
             return
-        stepped = cv2.min(exposure, cv2.add(self.image, 1))
+        stepped = cv2.add(self.image, 1)
+        cv2.min(exposure, stepped, stepped)
         cv2.max(stepped, cv2.subtract(self.image, 1), stepped)  # type: ignore[call-overload]
         for x, y, width, height in occupied:
             stepped[y : y + height, x : x + width] = self.image[y : y + height, x : x + width]

@@ -14,6 +14,7 @@ from benchmark_inputs import OPTICS, Inputs
 from rig import Rig, message, rig
 
 Table = list[list[object]]
+_SETTLE_S = 4
 
 
 class Load(NamedTuple):
@@ -24,8 +25,14 @@ class Load(NamedTuple):
     fields: dict[str, Any]
 
 
+class _Mark(NamedTuple):
+    counts: dict[str, int]
+    clocks: tuple[float, float, float]  # the daemon's CPU, the sender's CPU and the wall
+
+
 class Played(NamedTuple):
     cpu_s: float
+    sender_s: float
     wall_s: float
     processed: int
     shed: int
@@ -54,35 +61,36 @@ class Player:
         self._latencies: list[float] = []
         self._peak_mb = self._due = 0.0
         # The first frames wait for a background, and the first results for tables and caches.
-        self.play(20, 40)
+        self.play(10, 20)
 
     def play(self, count: int, fps: float) -> Played:
         """Send so many messages, and wait until they have been counted."""
-        before, cpu_s, start = self._counts, self.bench.cpu_seconds(), time.monotonic()
-        self._latencies = []
+        start, self._latencies = self._mark(), []
         self._send(count, fps)
         while self._counts["processed"] + self._counts["shed"] < len(self._sent):
             if time.monotonic() > self._sent[-1] + 60:
                 raise TimeoutError(f"frames went uncounted: {self._counts}\n{self.bench.log()}")
             self._listen(0.2)
-        return self._since(before, cpu_s, start)
+        return self._since(start)
 
     def saturate(self, seconds: int, fps: float) -> Played:
-        """Offer a tenth more than is analysed, starting at `fps`. Only the last `seconds` are measured."""
-        marks = []
-        for _ in range(4 + seconds):
+        """Offer a tenth more than is analysed, starting at `fps`. Measure for `seconds` once that has settled."""
+        marks = [self._mark()]
+        while marks[-1].clocks[2] - marks[0].clocks[2] < _SETTLE_S + seconds:
             before = self._counts
             while self._counts is before:
                 self._send(1, fps)
-            marks.append((self._counts, self.bench.cpu_seconds(), time.monotonic()))
-            if len(marks) > 1:
-                recent = self._since(*marks[-3:][0])
-                fps = 1.1 * recent.processed / recent.wall_s if recent.shed else 1.2 * fps
-        return self._since(*marks[-1 - seconds])
+            marks.append(self._mark())
+            recent = self._since(marks[-3:][0])
+            fps = 1.1 * recent.processed / recent.wall_s if recent.shed else 1.1 * fps
+        return self._since(next(mark for mark in marks if mark.clocks[2] - marks[0].clocks[2] >= _SETTLE_S))
 
-    def _since(self, counts: dict[str, int], cpu_s: float, start: float) -> Played:
-        more = {name: self._counts[name] - counts[name] for name in counts}
-        spent = self.bench.cpu_seconds() - cpu_s, time.monotonic() - start
+    def _mark(self) -> _Mark:
+        return _Mark(self._counts, (self.bench.cpu_seconds(), time.process_time(), time.monotonic()))
+
+    def _since(self, start: _Mark) -> Played:
+        more = {name: self._counts[name] - before for name, before in start.counts.items()}
+        spent = np.subtract(self._mark().clocks, start.clocks).tolist()
         return Played(*spent, **more, latencies=self._latencies, peak_mb=self._peak_mb)
 
     def _send(self, count: int, fps: float) -> None:
@@ -119,7 +127,7 @@ def loads(inputs: Inputs) -> Table:
     kinds = {
         "Empty": (200, lambda: frames_load(inputs.frames(0, 20))),
         "10 organisms": (100, lambda: frames_load(inputs.usual)),
-        "200 organisms, at half size": (12, lambda: frames_load(inputs.frames(200, 20, shrink=0.5))),
+        "200 organisms, at half size": (12, lambda: frames_load(inputs.crowded)),
         "Interlaced 640x480, 10 in each field": (80, lambda: frames_load(inputs.woven, interlace="top-first")),
         "16-bit, 10 organisms": (80, lambda: frames_load([frame * np.uint16(16) for frame in inputs.usual])),
         "5 megapixels, 10 organisms": (40, lambda: frames_load(inputs.frames(10, 20, (2448, 2048)))),
@@ -150,21 +158,27 @@ def cameras(inputs: Inputs) -> Table:
 
 
 def cores(inputs: Inputs) -> Table:
-    """The daemon, offered a tenth more frames than it can analyse. The sender takes any core that is left."""
-    allowed, rates = sorted(os.sched_getaffinity(0)), []
-    table: Table = [["Cores and workers", "Frames a second", "Against one", "Cores busy", "Peak MB"]]
-    for count in (1, 2):
-        os.sched_setaffinity(0, allowed[:count])
-        try:
-            with playing(inputs, frames_load(inputs.usual), "--workers", count) as player:
-                _move_this_process(allowed[count:] or allowed)
-                played = player.saturate(10, count * player.play(100, 100).rate)
-        finally:
-            _move_this_process(allowed)
-        rates.append(played.processed / played.wall_s)
-        busy = played.cpu_s / played.wall_s
-        table.append([count, round(rates[-1]), f"{rates[-1] / rates[0]:.2f}", f"{busy:.2f}", round(played.peak_mb)])
+    """The daemon on one core, and with `--workers 2` on two, offered a tenth more frames than it can analyse."""
+    table: Table = [["Frames", "A second, one core", "Two cores", "Times", "Sender's share of those two", "Peak MB"]]
+    for name, frames, fps in (("10 organisms", inputs.usual, 100), ("200 organisms", inputs.crowded, 10)):
+        one, two = (_saturated(inputs, frames_load(frames), fps, count) for count in (1, 2))
+        slow, fast = (played.processed / played.wall_s for played in (one, two))
+        shared = two.sender_s / two.wall_s / 2 if len(os.sched_getaffinity(0)) == 2 else 0
+        memory = f"{one.peak_mb:.0f}; {two.peak_mb:.0f}"
+        table.append([name, f"{slow:.1f}", f"{fast:.1f}", f"{fast / slow:.2f}", f"{shared:.0%}", memory])
     return table
+
+
+def _saturated(inputs: Inputs, load: Load, easy_fps: int, cores: int) -> Played:
+    """The sender takes the cores that are left, if there are any."""
+    allowed = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, allowed[:cores])
+    try:
+        with playing(inputs, load, "--workers", cores) as player:
+            _move_this_process(allowed[cores:] or allowed)
+            return player.saturate(8, 1.2 * cores * player.play(easy_fps, easy_fps).rate)
+    finally:
+        _move_this_process(allowed)
 
 
 def _move_this_process(cpus: list[int]) -> None:

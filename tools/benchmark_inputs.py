@@ -37,6 +37,10 @@ class Inputs:
         return self.frames(10, 100)
 
     @cached_property
+    def crowded(self) -> list[np.ndarray]:
+        return self.frames(200, 20, shrink=0.5)
+
+    @cached_property
     def crops(self) -> list[np.ndarray]:
         crops = [crop for _, crop in self._scenes.Scene().crops]
         return [crops[i] for i in np.random.default_rng(_SEED).permutation(len(crops))]

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from rig import message
 from water import crop
 
-from streamer.abundance.correction import Correction, add_evidence
+from streamer.abundance.correction import Correction
+from streamer.abundance.evidence import add_evidence
 from streamer.abundance.intervals import count_interval
 from streamer.abundance.report import Scheme, report
 from streamer.abundance.tally import Tally

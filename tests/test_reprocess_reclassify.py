@@ -18,7 +18,7 @@ from streamer.model import classifier, file
 from streamer.model.novelty import Screen
 from streamer.pipeline.engine import Engine
 from streamer.pipeline.messages import Messages
-from streamer.reprocess import verdicts
+from streamer.reprocess import tasks, verdicts
 from streamer.reprocess.reclassify import reclassify
 from streamer.results.folder import Folder
 from streamer.sources.sensors import SensorLog
@@ -133,6 +133,16 @@ def test_the_latest_is_read_and_the_first_model_brings_its_results_back(tmp_path
         Folder(tmp_path, "beef")
 
 
+def test_pages_of_windows_need_no_sorting(tmp_path, tow, model):
+    """Or reading a long run would take time in proportion to its length squared."""
+    play(tow(0, 4), data=tmp_path)
+    list(reclassify(tmp_path, model))
+    with Folder(tmp_path) as folder:
+        page = "SELECT start_time, number, part FROM windows WHERE run_id = 1 ORDER BY 1, 2 LIMIT 9"
+        steps = [row[3] for row in folder.runs()[0].db.execute(f"EXPLAIN QUERY PLAN {page}")]
+    assert [step for step in steps if step.startswith(("SCAN", "USE TEMP"))] == []
+
+
 def test_shed_frames_weigh_as_they_did(tmp_path, tow, model, other):
     live(tmp_path, tow(0, 40), model, shed={3, 4, 9, 14, 15, 16, 17, 30})
     (before,) = everything(tmp_path)["totals"]
@@ -205,7 +215,7 @@ def test_a_part_that_has_grown_is_never_shown_cut_short(tmp_path, tow, model):
 
 def test_it_goes_on_from_where_it_was_stopped(tmp_path, tow, model, monkeypatch):
     play(tow(0, 40), data=tmp_path)
-    classify, seen = verdicts.classify, []
+    classify, seen = tasks.classify, []
 
     def until_stopped(model, pictures):
         if len(seen) == 16 and not stopped:
@@ -216,7 +226,7 @@ def test_it_goes_on_from_where_it_was_stopped(tmp_path, tow, model, monkeypatch)
 
     stopped = []
     monkeypatch.setattr(verdicts, "_BATCH", 8)
-    monkeypatch.setattr(verdicts, "classify", until_stopped)
+    monkeypatch.setattr(tasks, "classify", until_stopped)
     with pytest.raises(KeyboardInterrupt):
         list(reclassify(tmp_path, model))
     assert parts_of(tmp_path) == [(None, 30, 40, 80)]

@@ -9,16 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import digamma
 
+from streamer.abundance.evidence import Evidence
 from streamer.abundance.intervals import count_interval
-from streamer.records import Floats, Odds
+from streamer.records import Floats
 
-# Crops with like probabilities are pooled in a cell, which holds their sum in thousandths for each class.
-# So the evidence stays small however long the run, and adds up exactly.
-Evidence = dict[int, dict[int, int]]
-
-# Doubtful crops are also told apart by their runner-up, while there are fewer cells than this.
-_FINE_CELLS = 500
-_LEAST_SHARE = 5
 _STEPS = 20
 # A Dirichlet prior, in objects for a class of average frequency. Below one, it expects most classes to be absent.
 _SPARSITY = 0.2
@@ -26,18 +20,6 @@ _SPARSITY = 0.2
 _PRIOR_IMAGES = 4.0
 # How much a confusion rate is taken to vary between samples of water, as an intra-class correlation.
 _DRIFT = 0.03
-
-
-def add_evidence(evidence: Evidence, odds: Odds, unknown: bool) -> None:
-    (first, chance), (second, _) = odds[:2]
-    doubt = (chance < 980) + (chance < 930) + (chance < 820) + (chance < 650)
-    key = (first << 3 | doubt) << 1 | unknown
-    if doubt > 1 and ((finer := key | (second + 1) << 24) in evidence or len(evidence) < _FINE_CELLS):
-        key = finer
-    cell = evidence.setdefault(key, {})
-    for index, share in odds:
-        owner = index if share >= _LEAST_SHARE else first
-        cell[owner] = cell.get(owner, 0) + share
 
 
 class Correction:

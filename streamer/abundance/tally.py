@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from streamer.abundance.correction import Evidence, add_evidence
+from streamer.abundance.evidence import Evidence, add_evidence
 from streamer.records import UNKNOWN, Odds, Organism
 
 OUTCOMES = ("processed", "unusable", "shed", "rejected", "lost", "repeated")

@@ -33,8 +33,8 @@ Work = Callable[[Any, Any], Iterable[Any]]
 _ATTEMPTS = 3
 _AHEAD_EACH = 4
 _IN_MEMORY_BYTES = 2**22
-# Workers take about a second to start, so less work than this is sooner done without them.
-_JUDGE_AFTER_S, _WORTH_S = 0.3, 2.5
+# Workers take half a second or more to start, so less work than this is sooner done without them.
+_JUDGE_AFTER_S, _WORTH_S = 0.2, 2.0
 _own = threading.local()
 
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from tqdm import tqdm
@@ -17,7 +16,7 @@ from streamer.pipeline.messages import Messages
 from streamer.records import Json
 from streamer.reprocess import recount, verdicts
 from streamer.reprocess.recount import Missing, Recounter
-from streamer.reprocess.verdicts import Picture
+from streamer.reprocess.tasks import Pictures, classify, judge
 from streamer.reprocess.workers import pool_of
 from streamer.results import reclassified
 from streamer.results.folder import ORIGINAL, Folder
@@ -30,12 +29,6 @@ from streamer.wire import VERSION
 
 # A power cut may lose the last verdicts, which are then made again.
 _PRAGMAS = ("page_size = 8192", "journal_mode = WAL", "synchronous = NORMAL", f"journal_size_limit = {64 * 2**20}")
-
-
-class _Task(NamedTuple):
-    pictures: Sequence[Picture]
-    objects: int = 0  # how far it takes the work
-    ends: int | None = None  # the id of the run that has no more
 
 
 def reclassify(
@@ -58,20 +51,20 @@ def reclassify(
         bar = stack.enter_context(tqdm(None, "Reclassifying", total, False, unit="object", disable=None, delay=0.5))
         count, passed, classified = len(runs), 0, 0
 
-        def tasks() -> Iterator[_Task]:
+        def tasks() -> Iterator[Pictures]:
             for run_id in list(runs):
                 run = runs[run_id]
                 if job.is_done(run):
-                    yield _Task([], sum(part.objects for part in run.parts), run_id)
+                    yield Pictures([], sum(part.objects for part in run.parts), run_id)
                     continue
-                yield from (_Task(*batch) for batch in verdicts.unseen(db, run, model))
-                yield _Task([], ends=run_id)
+                yield from (Pictures(*batch) for batch in verdicts.unseen(db, run, model))
+                yield Pictures([], ends=run_id)
 
         def left() -> float:
             """Objects that needed no work say nothing of how long the others will take."""
             return (waiting := max(total - passed, 0)) / max(waiting + classified, 1) if classified else 0
 
-        for rows, task in pool.map(_classify, tasks(), left):
+        for rows, task in pool.map(judge, tasks(), left):
             verdicts.keep(db, rows)
             passed, classified = passed + task.objects, classified + len(rows)
             bar.update(task.objects)
@@ -79,10 +72,6 @@ def reclassify(
                 summary = job.finish(runs.pop(task.ends))
                 bar.clear()
                 yield summary | {"runs_done": count - len(runs), "runs": count}
-
-
-def _classify(model: Model, task: _Task) -> Iterator[tuple[list[tuple[object, ...]], _Task]]:
-    yield verdicts.classify(model, task.pictures), task._replace(pictures=[])
 
 
 @contextmanager
@@ -131,7 +120,7 @@ class _Job:
             # It has had time to grow, or to have its part closed by the swap to this model.
             run = next(each for each in self._folder.runs(besides=self._model.hash) if each.id == run.id)
             for pictures, _ in verdicts.unseen(self._db, run, self._model):
-                verdicts.keep(self._db, verdicts.classify(self._model, pictures))
+                verdicts.keep(self._db, classify(self._model, pictures))
         return self._recount(run)
 
     def _recount(self, run: Run) -> Json:

@@ -4,48 +4,24 @@ import re
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 from tqdm import tqdm
 
-from streamer.abundance.state import RunState
 from streamer.config import Settings
 from streamer.errors import InputError
 from streamer.model.classifier import Model
 from streamer.pipeline import offline
-from streamer.pipeline.books import Output
 from streamer.records import Json
+from streamer.reprocess.tasks import Counting, Recording, count
 from streamer.reprocess.workers import pool_of
 from streamer.sources.base import Source
-from streamer.sources.sensors import SensorLog
 from streamer.sources.sensors.ports import is_live
 from streamer.store.batch import RunKey
 
-# With fewer runs than this at a time, workers would stand idle, and it is quicker for all to share each run.
-_LEAST_RUNS = 6
 # What the engine adds to a recording's name when another recording has it.
 _SUFFIX = re.compile(r"-[0-9a-f]{6}$")
-
-
-@dataclass
-class _Context:
-    settings: Settings
-    model: Model | None
-    pictures: bool  # whether they will be stored
-
-    @cached_property
-    def sensors(self) -> SensorLog:
-        with closing(SensorLog(self.settings.sensors)) as log:
-            return log
-
-
-class _Task(NamedTuple):
-    source: Source
-    states: dict[RunKey, RunState]  # of the stored runs that it could turn out to be
 
 
 def suits(sources: Sequence[Source], settings: Settings, dask: str | None) -> bool:
@@ -53,7 +29,9 @@ def suits(sources: Sequence[Source], settings: Settings, dask: str | None) -> bo
     live = any(source.live for source in sources) or any(map(is_live, settings.sensors.nmea + settings.sensors.tsg))
     if dask and live:
         raise InputError("--dask works on recordings and log files, not on a camera or a sensor's port.")
-    return bool(dask) or (not live and settings.workers > 1 and len(sources) >= _LEAST_RUNS * len(_rounds(sources)))
+    # Workers stand idle while the last runs finish. Sharing each run wastes less, but keeps only about three busy.
+    least = 12 if settings.workers <= 3 else 4
+    return bool(dask) or (not live and settings.workers > 1 and len(sources) >= least * len(_rounds(sources)))
 
 
 def process(
@@ -65,7 +43,7 @@ def process(
     dask: str | None = None,
 ) -> Generator[Json, None, None]:
     """The same messages and the same data folder as from `offline.process`."""
-    context = _Context(replace(settings, workers=1), model, bool(data and settings.picture_quota_gb))
+    context = Counting(replace(settings, workers=1), model, bool(data and settings.picture_quota_gb))
     with ExitStack() as stack:
         keeper = stack.enter_context(closing(offline.Keeper(settings, model, data, on_output)))
         pool = stack.enter_context(pool_of(context, settings.workers, dask, data and data / "spool"))
@@ -75,15 +53,15 @@ def process(
         for key in keeper.keys():  # noqa: SIM118
             namesakes[_first_name(key)].add(key)
 
-        def tasks(some: Sequence[Source]) -> Iterator[_Task]:
+        def tasks(some: Sequence[Source]) -> Iterator[Recording]:
             nonlocal begun
             for source in some:
                 begun, own = begun + 1, _key(source)
-                yield _Task(source, {key: state for key in (own, *namesakes[own]) if (state := keeper.recall(key))})
+                yield Recording(source, {key: state for key in (own, *namesakes[own]) if (state := keeper.recall(key))})
 
         frames = 0
         for some in _rounds(sources):
-            for output in pool.map(_count, tasks(some), lambda: 1 - begun / len(sources)):
+            for output in pool.map(count, tasks(some), lambda: 1 - begun / len(sources)):
                 for key in output.batch.states:
                     namesakes[_first_name(key)].add(key)
                 frames += output.outcomes.total()
@@ -93,15 +71,6 @@ def process(
                 if finals:
                     bar.clear()
                 yield from finals
-
-
-def _count(context: _Context, task: _Task) -> Iterator[Output]:
-    source, states = task
-    for output in offline.outputs(source.read(), context.settings, context.model, context.sensors, states.get):
-        states |= output.batch.states
-        if not context.pictures:
-            output.batch.objects = [sighted._replace(picture=None) for sighted in output.batch.objects]
-        yield output
 
 
 def _rounds(sources: Sequence[Source]) -> list[list[Source]]:

@@ -1,4 +1,4 @@
-"""Puts a run's stored pictures through a model, and keeps what it says so that nothing is classified twice."""
+"""Finds the pictures that a model has yet to see, and keeps what it says so that nothing is classified twice."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -7,32 +7,13 @@ from typing import NamedTuple
 import msgspec
 
 from streamer.abundance.windows import Window
-from streamer.imaging.decode import crop_pixels
-from streamer.imaging.measure import measure
-from streamer.imaging.pixels import square_pixels
 from streamer.model.classifier import Model
-from streamer.records import Image, Json, Verdict
+from streamer.records import Json, Verdict
+from streamer.reprocess.tasks import Picture
 from streamer.results.run import Run
-from streamer.store.pictures import pixels
-from streamer.store.schema import text
 
 _BATCH, _BATCH_BYTES = 256, 2**23
 _ODDS = msgspec.json.Decoder(list[tuple[int, int]])
-
-
-class Picture(NamedTuple):
-    object_id: int
-    width: int | None
-    data: bytes
-    settings: Json  # its window's
-
-    def crop(self) -> Image:
-        """As the first model saw it. Our own crops were stored that way."""
-        if self.width is not None:
-            return pixels(self.width, self.data)
-        scale = self.settings.get("um_per_px")
-        crop = crop_pixels(self.data, self.settings.get("bits"))
-        return square_pixels(crop, tuple(scale) if isinstance(scale, list) else scale)
 
 
 class StoredWindow(NamedTuple):
@@ -88,16 +69,6 @@ def unseen(db: sqlite3.Connection, run: Run, model: Model) -> Iterator[tuple[lis
                     yield batch, passed
                     batch, size, passed = [], 0, 0
     yield batch, passed
-
-
-def classify(model: Model, pictures: Sequence[Picture]) -> list[tuple[object, ...]]:
-    """Rows for `keep`."""
-    crops = [picture.crop() for picture in pictures]
-    verdicts = model.classify(crops, [measure(crop) for crop in crops])
-    return [
-        (picture.object_id, said.label, said.probability, said.counted_as, said.foreign, text(said.odds))
-        for picture, said in zip(pictures, verdicts, strict=True)
-    ]
 
 
 def keep(db: sqlite3.Connection, rows: Sequence[tuple[object, ...]]) -> None:

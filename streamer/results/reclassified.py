@@ -72,7 +72,8 @@ class Reclassified:
         """The data folder, with views that hide its result tables behind the recounted ones."""
         db = self._resources.enter_context(reader.connect(self._path.parents[1]))
         db.execute("ATTACH ? AS later", (reader.uri(self._path, "ro"),))
-        renumbered = "first.part + recounts.parts - covered"
+        # Without a type, SQLite would not merge the halves of a view by their indexes, and would sort for every page.
+        renumbered = "CAST(first.part + recounts.parts - covered AS INTEGER)"
 
         def columns(table: str, **changed: str) -> str:
             names = [row[1] for row in db.execute(f"PRAGMA main.table_info({table})").fetchall()]

@@ -10,7 +10,7 @@ import sys
 import click
 
 from streamer import __version__
-from streamer.cli import export, live, logs, models, operate, recordings, reprocess, teach
+from streamer.cli import compare, export, live, logs, models, operate, parts, recordings, reprocess, teach
 from streamer.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ for command in (
     teach.teach,
     *(reprocess.amend, reprocess.reclassify, reprocess.import_labels),
     *(models.train, models.classify, models.evaluate, models.wrap, models.describe),
+    *(compare.compare, parts.parts),
     *(operate.status, operate.check, operate.backup, operate.keys),
 ):
     cli.add_command(command)

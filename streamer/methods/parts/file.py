@@ -1,0 +1,68 @@
+"""The saved detector: one JSON file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from streamer import __version__
+from streamer.errors import InputError
+from streamer.methods.parts.classifier import PartClassifier
+from streamer.methods.parts.mixture import Mixture
+
+FORMAT = 1
+_MOST_BYTES = 2**26
+_Positive = Annotated[float, Meta(ge=1e-30, le=1e3)]
+_Width = Meta(min_length=128, max_length=128)
+
+
+class Detector(NamedTuple):
+    regions: Sequence[str]  # the names of the region detectors
+    classifier: PartClassifier
+
+
+class _Part(Struct):
+    weight: _Positive
+    mean: Annotated[list[Annotated[float, Meta(ge=-1, le=1)]], _Width]
+    variance: Annotated[list[_Positive], _Width]
+
+
+class _Header(Struct):
+    kind: Literal["streamer-parts"]
+    format: int
+
+
+class _File(_Header):
+    software: str
+    detectors: Annotated[list[Literal["harris-laplace", "harris-affine", "entropy"]], Meta(min_length=1, max_length=3)]
+    ranking: str
+    n: Annotated[int, Meta(ge=1)]
+    p: Annotated[int, Meta(ge=1, le=10**9)]
+    parts: list[_Part]  # best first
+
+
+def pack(detector: Detector) -> bytes:
+    fitted = detector.classifier
+    parts = [_Part(*part) for part in zip(*(column.tolist() for column in fitted.mixture_), strict=True)]
+    about = __version__, detector.regions, fitted.ranking, fitted.n_, fitted.p_
+    return msgspec.json.encode(_File("streamer-parts", FORMAT, *about, parts))  # type: ignore[arg-type]
+
+
+def read(path: Path) -> Detector:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise msgspec.DecodeError("it is larger than 64 MiB")
+        data = path.read_bytes()
+        if (version := msgspec.json.decode(data, type=_Header).format) > FORMAT:
+            raise InputError(f"{path} has detector format {version}; this streamer reads up to {FORMAT}. Upgrade it.")
+        saved = msgspec.json.decode(data, type=_File)
+        if saved.n > len(saved.parts):
+            raise msgspec.DecodeError("it selects more parts than it has")
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged or was not made by `streamer parts learn` ({error}).") from error
+    rows = (msgspec.structs.astuple(part) for part in saved.parts)
+    mixture = Mixture(*(np.array(column, np.float32) for column in zip(*rows, strict=True)))
+    return Detector(saved.detectors, PartClassifier(len(saved.parts), saved.ranking).restore(mixture, saved.n, saved.p))

@@ -1,0 +1,163 @@
+"""Measures what the manual says about the two papers' methods.
+
+REFERENCE holds `baselines/` (the scene generator) and `data/` (the public sets). The sets that are made from them stay
+in OUT, so that any command can be run on them again.
+"""
+
+import argparse
+import json
+import subprocess
+import time
+import zipfile
+from collections import defaultdict
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import streamer  # noqa: F401  (sets limits that OpenCV reads when it is first imported)
+
+# isort: split
+import cv2
+import numpy as np
+from benchmark import load_scene
+from rig import STREAMER
+
+from streamer.methods.parts import presence
+from streamer.methods.parts.classifier import PartClassifier
+from streamer.methods.parts.ranking import RANKINGS
+from streamer.methods.regions import DETECTORS, local_features
+from streamer.methods.segmentation import segment
+
+# The shipped network was trained on LifeWatch's train zips, but never saw samples.zip.
+SETS = {"lifewatch": ("flowcam-lifewatch/samples.zip", 13, 77), "pws": ("darkfield-pws/train.zip", 14, 72)}
+TARGETS = ("Asterionella", "Ceratium_horridum+C._longipes", "Synedra+Thalassionema")
+DEBRIS = ("Crustaceae-part", "Detritus", "Faecal_pellet", "Fibers", "Remnant")
+COMBINED = ("harris-laplace", "entropy")
+SIDE, CROPS_A_FRAME, LEARNING, TESTING = 512, 8, 200, 100
+
+# A frame, and the mask of its target.
+Frame = tuple[np.ndarray, np.ndarray]
+
+
+def subset(source: Path, classes: int, each: int, out: Path) -> Path:
+    """The largest classes, and of each a draw with seed 0."""
+    members, rng = defaultdict(list), np.random.default_rng(0)
+    with zipfile.ZipFile(source) as archive, zipfile.ZipFile(out, "w") as target:
+        for name in sorted(archive.namelist()):
+            members[name.split("/")[-2]].append(name)
+        for label in sorted(members, key=lambda label: (-len(members[label]), label))[:classes]:
+            for name in rng.choice(members[label], each, replace=False).tolist():
+                target.writestr("/".join(name.split("/")[-2:]), archive.read(name))
+    return out
+
+
+def compare(reference: Path, out: Path, name: str) -> None:
+    source, classes, each = SETS[name]
+    labelled = subset(reference / "data" / source, classes, each, out / f"{name}.zip")
+    start = time.monotonic()
+    command = [*STREAMER, "compare", labelled, "--json", "--plot", out / f"{name}.png"]
+    text = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    (out / f"{name}.jsonl").write_text(text)
+    print(f"{name}: {time.monotonic() - start:.0f} s")
+    rows = [json.loads(line) for line in text.splitlines()]
+    for row in rows:
+        figures = "{accuracy:.1%} ± {accuracy_sd:.1%} | {macro_f1:.3f} | {ms_per_image:.2f} ms | fit {fit_s} s"
+        print(row["method"], "|", figures.format(**row), "| p", row["paired_p"])
+    print(*(point for row in rows for point in row.get("by_prototypes", ())), sep="\n")
+
+
+class Clutter:
+    """Frames of crops at random places and quarter turns, which may overlap, on a real background with noise."""
+
+    def __init__(self, scene: Any, crops: Path, only_debris: bool, seed: int) -> None:
+        self._scene, self._transmission = scene.Scene(crops, seed=seed), scene.transmission
+        self._rng = np.random.default_rng(seed)
+        self._others = [
+            crop for label, crop in self._scene.crops if (label in DEBRIS if only_debris else label not in TARGETS)
+        ]
+
+    def frames(self, target: str | None, count: int) -> list[Frame]:
+        """A target takes the place of one crop, so that the number of objects says nothing."""
+        own = [crop for label, crop in self._scene.crops if label == target]
+        return [self._frame(own[number % len(own)] if target else None) for number in range(count)]
+
+    def _frame(self, target: np.ndarray | None) -> Frame:
+        rng, mask = self._rng, np.zeros((SIDE, SIDE), np.uint8)
+        top, left = rng.integers(np.subtract(self._scene.ground.shape, SIDE))
+        image = self._scene.ground[top : top + SIDE, left : left + SIDE].copy()
+        for number in range(CROPS_A_FRAME):
+            is_target = number == 0 and target is not None
+            crop = np.rot90(target if is_target else self._others[rng.integers(len(self._others))], rng.integers(4))
+            y, x = rng.integers(np.subtract(SIDE, crop.shape))
+            place = np.s_[y : y + crop.shape[0], x : x + crop.shape[1]]
+            image[place] *= self._transmission(crop)
+            if is_target:
+                hull = cv2.convexHull(cv2.findNonZero(segment(np.ascontiguousarray(crop))))
+                cv2.fillConvexPoly(mask, hull + np.array([x, y], np.int32), 1)
+        return (image + rng.normal(0, 2, image.shape)).clip(0, 255).round().astype(np.uint8), mask
+
+
+def parts(reference: Path, out: Path, name: str) -> None:
+    """Learns on frames of train.zip's crops, and tests on frames of test.zip's."""
+    scene, folder, only_debris = load_scene(reference), reference / "data/flowcam-lifewatch", name == "debris"
+    # Among other plankton, only the default is tried.
+    choices = [COMBINED, *([detector] for detector in DETECTORS if only_debris)]
+    found = {}
+    for side, count in (("train", LEARNING), ("test", TESTING)):
+        clutter = Clutter(scene, folder / f"{side}.zip", only_debris, seed=count)
+        for target in (None, *TARGETS):
+            (pictures := out / name / side / (target or "without")).mkdir(parents=True, exist_ok=True)
+            frames = clutter.frames(target, count)
+            for number, (image, _) in enumerate(frames):
+                cv2.imwrite(str(pictures / f"{number}.png"), image)
+            for detector in DETECTORS if only_debris else COMBINED:
+                found[side, target, detector] = [_features(*frame, detector) for frame in frames]
+
+    for detectors, target in product(choices, TARGETS):
+        learn, test = (
+            [
+                [np.concatenate(column) for column in zip(*picture, strict=True)]
+                for kind in (target, None)
+                for picture in zip(*(found[side, kind, detector] for detector in sorted(detectors)), strict=True)
+            ]
+            for side in ("train", "test")
+        )
+        for ranking in RANKINGS if only_debris else ["likelihood"]:
+            print(name, "+".join(detectors), target, ranking, _trial(learn, test, ranking), sep=" | ", flush=True)
+
+
+def _features(image: np.ndarray, mask: np.ndarray, detector: str) -> tuple[np.ndarray, np.ndarray]:
+    """The descriptors, and whether each one's centre lies on the target."""
+    regions, descriptors = local_features(image, [detector])
+    x, y = regions.centres.round().astype(int).clip(0, SIDE - 1).T
+    return descriptors, mask[y, x] > 0
+
+
+def _trial(learn: list[Any], test: list[Any], ranking: str) -> str:
+    fitted = PartClassifier(ranking=ranking).fit([bag for bag, _ in learn], np.repeat([True, False], LEARNING))
+    firing = fitted.firing([bag for bag, _ in test])
+    scores = presence.judge(firing, np.repeat([True, False], TESTING), fitted.n_, fitted.p_)
+    bags, on_target = (np.concatenate(column) for column in zip(*test[:TESTING], strict=True))
+    selected = fitted.ranks(bags) < fitted.n_
+    curves = (f"{k} p {scores[k]['p']}: {scores[k]['equal_error_accuracy']:.1%}" for k in ("ideal", "estimated"))
+    shares = f"on target {on_target[selected].mean():.0%} of selected, {on_target.mean():.0%} of all"
+    return " | ".join([*curves, f"as saved (n {fitted.n_}) {scores['accuracy']:.1%}", shares])
+
+
+STUDIES = {"lifewatch": compare, "pws": compare, "debris": parts, "plankton": parts}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reference", metavar="REFERENCE", type=Path)
+    parser.add_argument("out", metavar="OUT", type=Path)
+    parser.add_argument("--only", choices=STUDIES)
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    cv2.setNumThreads(1)
+    for name in [arguments.only] if arguments.only else STUDIES:
+        STUDIES[name](arguments.reference, arguments.out, name)
+
+
+if __name__ == "__main__":
+    main()

@@ -135,11 +135,10 @@ def test_the_audit_cannot_be_skipped_and_validates_only_its_model(folder, model)
         assert not audit.validated(db, model.hash)
 
 
-def test_the_audit_keeps_the_mix_when_the_quota_has_taken_pictures(folder, model):
+def test_the_audit_keeps_the_mix_when_the_quota_has_taken_pictures(folder):
     change(folder, "DELETE FROM pictures WHERE shelf != 'unknown' AND object_id < 240")
     with connect(folder) as db:
-        queue = audit.Queue(model.hash)
-        drawn = [n for _ in range(200) for n in queue._draw(db, [(1, 1, 320)], 2)]
+        drawn = [n for seed in range(200) for n in audit.Queue(str(seed)).waiting(db, 2)]
     # A quarter of the objects are unknown, and 57% of the pictures.
     assert np.mean([TRUTH[n - 1] not in SHAPES for n in drawn]) == pytest.approx(0.25, abs=0.06)
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
 from rig import message
 
@@ -35,6 +36,8 @@ from streamer.training.recipe import recipe_for
 
 Crops = list[tuple[Image, str]]
 _WATER, _OF_A_NEW_CLASS = 2000, 120
+# Classes taught together, labels for each, and whether they are picked in the gallery or at random.
+_TRIALS = (1, 20, True), (1, 50, True), (3, 20, True), (3, 50, True), (1, 20, False)
 
 
 def fill(folder: Path, crops: list[Image], model: Model | None, **fields: object) -> None:
@@ -89,7 +92,7 @@ def label(folder: Path, model: Model | None, truth: list[str], name: str, count:
         people.give_labels(folder, dict.fromkeys(members[:count], name), "picked")
         return
     gallery, given = Gallery(folder, model), list[int]()
-    for _ in range(4):  # the pool fills as a person looks around
+    for _ in range(6):  # the pool fills as a person looks around
         screens = [group["items"] for group in gallery.groups()["groups"]]
     for turn in range(count):
         found = max(
@@ -119,7 +122,7 @@ def add_classes(title: str, old: Model | None, water: Crops, scored: Crops, name
     familiar = np.isin(answers, old.card.classes if old else [])
     with tempfile.TemporaryDirectory() as scratch:
         fill(folder := Path(scratch), [crop for crop, _ in water], old)
-        for together, count, by_groups in ((1, 20, True), (1, 50, True), (3, 20, True), (3, 50, True), (1, 20, False)):
+        for together, count, by_groups in _TRIALS:
             recall, precision, change, seconds = [], [], [], []
             for start in range(0, len(names), together):
                 (folder / people.PEOPLE).unlink(missing_ok=True)
@@ -180,17 +183,34 @@ def first(lifewatch: Set, darkfield: Set) -> None:
 
 
 def corrections(lifewatch: Set, darkfield: Set) -> None:
-    for each in (lifewatch, darkfield):
-        water, scored = (some(part, without=each.left_out) for part in (each.water, each.scored))
+    """The second case is flowcam on a camera that has drifted, in water with a quarter of its classes."""
+    flowcam = classifier.load("flowcam")
+
+    def drifted(crops: Crops) -> Crops:
+        smaller = (
+            (cv2.resize(crop, None, fx=0.85, fy=0.85), name)
+            for crop, name in some(crops, only=flowcam.card.classes[::4])
+        )
+        return [(cv2.GaussianBlur(crop, (0, 0), 0.9), name) for crop, name in smaller]
+
+    cases = [
+        (
+            darkfield.name,
+            darkfield.model,
+            *(some(part, without=darkfield.left_out) for part in (darkfield.water, darkfield.scored)),
+        ),
+        ("flowcam, smaller and softer", flowcam, drifted(lifewatch.water), drifted(lifewatch.scored)),
+    ]
+    for title, model, water, scored in cases:
         with tempfile.TemporaryDirectory() as scratch:
-            fill(folder := Path(scratch), [crop for crop, _ in water[:_WATER]], each.model)
-            gallery = Gallery(folder, each.model)
+            fill(folder := Path(scratch), [crop for crop, _ in water[:_WATER]], model)
+            gallery = Gallery(folder, model)
             for _ in range(8):
                 ids = [item["id"] for item in gallery.by_doubt(None)["items"]]
                 people.give_labels(folder, {n: water[n - 1][1] for n in ids}, "picked")
-            models = each.model, teach(folder, each.model)[0]
-        old, new = (np.mean(counted_as(model, scored) == [name for _, name in scored]) for model in models)
-        print(f"{each.name}: 8 screens labelled by doubt take accuracy from {old:.3f} to {new:.3f}", flush=True)
+            models = model, teach(folder, model)[0]
+        old, new = (np.mean(counted_as(each, scored) == [name for _, name in scored]) for each in models)
+        print(f"{title}: 8 screens labelled by doubt take accuracy from {old:.3f} to {new:.3f}", flush=True)
 
 
 def main() -> None:

@@ -15,8 +15,9 @@ from streamer.model.novelty import Screen
 from streamer.records import Floats, Integers
 from streamer.training.split import Mask
 
-# The kernel is exp(_SHARPNESS * (cosine - 1)), to labelled crops, to those nearest them, and to some of the rest.
-_SHARPNESS = 3.0
+# The kernel is exp(sharpness * (cosine - 1)), to labelled crops, to those nearest them, and to some of the rest.
+# Centred features, such as SIFT's, point further apart than a network's activations, and need a wider one.
+_SHARPNESS, _CENTRED_SHARPNESS = 3.0, 1.0
 _MOST_LABELLED, _MOST_NEAR, _MOST_OTHERS = 384, 256, 128
 _RIDGE, _SEEDING_RIDGE = 1.0, 10.0
 # Beside one unlabelled crop. A class centre stands for all of an old class, which this folder may lack.
@@ -25,10 +26,13 @@ _LABEL_WEIGHT, _CENTRE_WEIGHT = 4.0, 15.0
 _UNLABELLED_IN_CORRECTIONS = 0.02
 _ROUNDS = 8
 # The score at which an unlabelled crop joins a new class, if the model had no name for it, and if it had one.
-_JOINS_UNKNOWN, _JOINS_KNOWN = 0.3, 0.45
+_JOINS_UNKNOWN, _JOINS_KNOWN = 0.34, 0.5
 # The score that gives a class half of a crop. It is lowered for a class that would lose over a quarter of its labels.
 _BAR, _LOWEST_BAR = 0.4, 0.15
-# A share rises from nothing at half the bar to the most at one and a half. The trace ranks those below and above.
+# The predicted error that would give an old class all of a crop. Small ones count too, for they tip close calls.
+_WHOLE_CORRECTION = 0.6
+# A share is what a score, in those units, has above its start. The trace ranks classes with none, or with the most.
+_NEW_START, _CORRECTION_START = 0.5, 0.08
 _MOST_SHARE, _TRACE = 0.98, 0.01
 
 
@@ -57,7 +61,7 @@ def fit(examples: Examples, screen: Screen) -> bytes:
     """An ONNX graph from global features to the shares that `model.lessons.blend` takes."""
     crops = np.vstack([examples.labelled, examples.unlabelled, examples.centres])
     landmarks = _landmarks(examples)
-    kernel, among = (np.exp(_SHARPNESS * (rows @ landmarks.T - 1), dtype=float) for rows in (crops, landmarks))
+    kernel, among = (np.exp(_sharpness(screen) * (rows @ landmarks.T - 1), dtype=float) for rows in (crops, landmarks))
     # The addition keeps copies of one picture from getting huge weights that cancel.
     among += 1e-3 * np.eye(len(among))
 
@@ -72,8 +76,8 @@ def fit(examples: Examples, screen: Screen) -> bytes:
     if not spreads.all():
         errors = np.zeros((len(crops), (~spreads).sum()))
         errors[: len(examples.labelled)] = (examples.truth - examples.believed)[:, ~spreads]
-        weights[:, ~spreads] = ridge(_RIDGE, 1, _UNLABELLED_IN_CORRECTIONS, 1).solve(errors) / _BAR
-    return _graph(screen, landmarks, weights)
+        weights[:, ~spreads] = ridge(_RIDGE, 1, _UNLABELLED_IN_CORRECTIONS, 1).solve(errors) / _WHOLE_CORRECTION
+    return _graph(screen, landmarks, weights, np.where(spreads, _NEW_START, _CORRECTION_START))
 
 
 class _Ridge:
@@ -120,6 +124,10 @@ def _best_above(scores: Floats, least: Floats | float) -> Mask:
     return np.asarray((scores >= least) & (np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]))
 
 
+def _sharpness(screen: Screen) -> float:
+    return _CENTRED_SHARPNESS if screen.origin.any() else _SHARPNESS
+
+
 def _landmarks(examples: Examples) -> Floats:
     # Classes take turns, so that a small one is not crowded out.
     turns = (examples.truth.cumsum(axis=0) * examples.truth).max(axis=1)
@@ -130,15 +138,14 @@ def _landmarks(examples: Examples) -> Floats:
     return np.vstack([labelled, examples.unlabelled[chosen], examples.centres])
 
 
-def _graph(screen: Screen, landmarks: Floats, weights: Floats) -> bytes:
-    """`weights` give scores in bars."""
+def _graph(screen: Screen, landmarks: Floats, weights: Floats, starts: Floats) -> bytes:
     numbers = {
         "origin": screen.origin,
         "scale": screen.scale,
-        "landmarks": _SHARPNESS * landmarks.T,
-        "weights": weights * np.exp(-_SHARPNESS),
+        "landmarks": _sharpness(screen) * landmarks.T,
+        "weights": weights * np.exp(-_sharpness(screen)),
         "zero": 0,
-        "half": 0.5,
+        "starts": starts,
         "one": 1,
         "most": _MOST_SHARE,
         "top": 1 / _BAR,
@@ -156,7 +163,7 @@ def _graph(screen: Screen, landmarks: Floats, weights: Floats) -> bytes:
         node("MatMul", ["directions", "landmarks"], ["cosines"]),
         node("Exp", ["cosines"], ["kernel"]),
         node("MatMul", ["kernel", "weights"], ["scores"]),
-        node("Sub", ["scores", "half"], ["excess"]),
+        node("Sub", ["scores", "starts"], ["excess"]),
         node("Clip", ["excess", "zero", "most"], ["ramp"]),
         node("Clip", ["scores", "zero", "top"], ["bounded"]),
         node("Mul", ["bounded", "trace"], ["traces"]),

@@ -76,6 +76,7 @@ def test_a_bad_table_adds_nothing(data):
         ("line 3: .* as both 'rod' and 'ring'", [good, (a, "ring", "validated", "")]),
         ("line 3: A class name needs", [good, (b, "x" * 201, "validated", "")]),
         ("line 3: unexpected end", [good, (b, '"ring', "validated", "")]),
+        ("line 3: 'validé' is no status", [good, (b, "ring", "validé", "")]),
         ("Predictions are not labels", [(a, "rod", "predicted", "")]),
         ("None of the 1 validated", [("tow7_r1", *good[1:])]),
         ("Save it as UTF-8", [good], "utf-16"),

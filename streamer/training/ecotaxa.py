@@ -16,6 +16,8 @@ from streamer.sources.pictures import Pictures
 
 ID, FILE, CATEGORY, STATUS = "object_id", "img_file_name", "object_annotation_category", "object_annotation_status"
 _PERSON = "object_annotation_person_name"
+_VALIDATED = "validated", "v"
+_UNVALIDATED = "predicted", "p", "dubious", "d", "discarded", "x", "unclassified"
 
 
 def _as_latin_1(error: Any) -> tuple[str, int]:
@@ -63,8 +65,10 @@ def _annotations(text: Iterator[str], where: str, needed: Sequence[str]) -> Iter
             found = {name: cells[place].strip() for name, place in places.items() if place < len(cells)}
             object_id, file, label, status, person = (found.get(name, "") for name in names)
             if (object_id or file) and label != "[t]":
-                validated = bool(label) and (STATUS not in places or status.lower() in ("validated", "v"))
-                line = index + 1 + rows.line_num
+                line, status = index + 1 + rows.line_num, status.lower()
+                if label and not tables.is_blank(status) and status not in _VALIDATED + _UNVALIDATED:
+                    raise InputError(f"{where}, line {line}: {status!r} is no status. Give validated or predicted.")
+                validated = bool(label) and (STATUS not in places or status in _VALIDATED)
                 yield Annotation(line, object_id, file.replace("\\", "/"), label, validated, person)
     except csv.Error as error:
         raise InputError(f"{where}, line {index + 1 + rows.line_num}: {error}.") from error

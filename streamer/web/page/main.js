@@ -11,6 +11,7 @@ import * as teach from "./teach.js";
 const PAGES = { live, camera, runs, teach, alerts };
 const theme = remembered("theme", matchMedia("(prefers-color-scheme: dark)").matches ? "night" : "day");
 let page, wake, woken;
+let takenBefore = 0;
 
 function navigate() {
   const name = Object.hasOwn(PAGES, location.hash.slice(1)) ? location.hash.slice(1) : "live";
@@ -55,6 +56,8 @@ for (;;) {
   // A failure is reported and the loop goes on, since nobody may be there to reload the page.
   if (!document.hidden) await page.refresh().catch((error) => void Promise.reject(error));
   // A slow view is asked for less often, so that a screen left on takes little from the pipeline.
-  const pause = Math.min(Math.max(1000, 12 * (performance.now() - started)), 10_000);
+  const taken = performance.now() - started;
+  const pause = Math.min(Math.max(1000, 8 * Math.min(taken, takenBefore)), 10_000);
+  takenBefore = taken;
   if (!woken) await new Promise((resolve) => setTimeout((wake = resolve), page === live ? pause : 1000));
 }

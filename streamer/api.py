@@ -18,7 +18,7 @@ from streamer.errors import InputError
 from streamer.exports import Choice, Metadata, counts, export, objects
 from streamer.exports.selection import select
 from streamer.imaging.decode import bits_used, crop_pixels, eight_bit, grey
-from streamer.imaging.measure import measure
+from streamer.imaging.measure import measure_all
 from streamer.model import classifier
 from streamer.records import Floats, Image, Json
 from streamer.results import identity
@@ -111,7 +111,7 @@ class PrototypeEmbedding(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         crops, found = map(_crop, X), [np.empty((0, self.model_.head.prototypes), np.float32)]
         while batch := list(islice(crops, classifier.BATCH)):
-            found.append(self.model_.assess(batch, [measure(crop) for crop in batch]).distances)
+            found.append(self.model_.assess(batch, measure_all(batch)).distances)
         return np.concatenate(found)
 
     def get_feature_names_out(self, input_features: object = None) -> Any:

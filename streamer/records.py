@@ -1,9 +1,13 @@
 """Typed values that pass between steps."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+else:
+    # The command line needs these names, and should start without NumPy.
+    NDArray = Sequence
 
 # Grey uint8 (height, width), unless a signature says otherwise.
 Image = NDArray[Any]

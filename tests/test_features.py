@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist
 from streamer.features.canvas import draw_all
 from streamer.features.descriptors import Learned, Sift
 from streamer.features.hausdorff import Embedding, embedding_graph, padded_bags
-from streamer.imaging.measure import focus, measure
+from streamer.imaging.measure import focus, measure, measure_all
+from streamer.imaging.regions import regions
 from streamer.model import file
 
 DESCRIPTORS = [Learned(file.read("flowcam")[file.NETWORK], "network"), Sift(np.eye(128, 16))]
@@ -59,3 +60,24 @@ def test_specks_are_left_out_and_near_pieces_kept():
     crop[20:30, 20:30] = 200
     shape = measure(crop)
     assert (shape.pieces, shape.area, shape.length, shape.width) == (2, 40 * 40 + 4 * 4, 48, 40)
+
+
+def test_regions_equal_the_filled_outlines():
+    rng = np.random.default_rng(0)
+    masks = [(rng.random(rng.integers(1, 24, 2)) < rng.random()).astype(np.uint8) for _ in range(500)]
+    masks = [mask for mask in masks if mask.any()]
+    groups = [cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0] for mask in masks]
+    for mask, outlines, region in zip(masks, groups, regions(groups), strict=True):
+        rows, columns = cv2.drawContours(mask, outlines, -1, 1, cv2.FILLED).nonzero()
+        assert region[:3] == (len(rows), columns.mean(), rows.mean())
+        assert region.perimeter == pytest.approx(sum(cv2.arcLength(outline, True) for outline in outlines))
+        hulls = (cv2.convexHull(points).reshape(-1, 2) for points in (region.corners, np.concatenate(outlines)))
+        ours, plain = (sorted(hull.tolist()) for hull in hulls)
+        assert ours == plain
+
+
+def test_a_shape_does_not_depend_on_its_batch():
+    rng = np.random.default_rng(0)
+    crops = [shape_crop(kind, rng) for kind in ("ring", "rod", "cross") * 30]
+    crops[0] = crops[70] = np.full((5, 9), 7, np.uint8)
+    assert measure_all(crops) == [measure(crop) for crop in crops]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamer.imaging.measure import focus, measure
+from streamer.imaging.measure import focus, measure_all
 from streamer.model.classifier import Model
 from streamer.pipeline.job import Description
 from streamer.records import NO_VERDICT, Image
@@ -21,7 +21,7 @@ class Task(NamedTuple):
 
 
 def describe(tasks: Sequence[Task], model: Model | None) -> list[Description]:
-    shapes = [measure(task.crop) for task in tasks]
+    shapes = measure_all([task.crop for task in tasks])
     sharpness = [focus(task.crop, shape) for task, shape in zip(tasks, shapes, strict=True)]
     rules = [
         "too_small" if shape.area < task.least_area else "out_of_focus" if sharp < task.least_focus else None

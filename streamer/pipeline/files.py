@@ -9,7 +9,7 @@ from pathlib import Path
 
 from streamer.errors import InputError
 from streamer.imaging.decode import crop_pixels
-from streamer.imaging.measure import measure
+from streamer.imaging.measure import measure_all
 from streamer.model.classifier import Model
 from streamer.pipeline.describe import CROPS_AT_ONCE, PIXELS_AT_ONCE
 from streamer.records import Verdict
@@ -40,7 +40,7 @@ def _batches(files: list[_File], model: Model) -> Iterator[Results]:
                 errors.append(f"{name}: {error}")
         if not names and not errors:
             return
-        yield list(zip(names, model.classify(crops, [measure(crop) for crop in crops]), strict=True)), errors
+        yield list(zip(names, model.classify(crops, measure_all(crops)), strict=True)), errors
 
 
 def _with_progress(files: list[_File]) -> Iterable[_File]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from streamer.abundance.state import RunState
 from streamer.config import Settings
 from streamer.imaging.decode import crop_pixels
-from streamer.imaging.measure import measure
+from streamer.imaging.measure import measure_all
 from streamer.imaging.pixels import square_pixels
 from streamer.model.classifier import Model
 from streamer.pipeline.books import Output
@@ -76,7 +76,7 @@ def judge(model: Model, task: Pictures) -> Iterator[tuple[list[tuple[object, ...
 def classify(model: Model, pictures: Sequence[Picture]) -> list[tuple[object, ...]]:
     """Rows of the table `verdicts`."""
     crops = [picture.crop() for picture in pictures]
-    verdicts = model.classify(crops, [measure(crop) for crop in crops])
+    verdicts = model.classify(crops, measure_all(crops))
     return [
         (picture.object_id, said.label, said.probability, said.counted_as, said.foreign, text(said.odds))
         for picture, said in zip(pictures, verdicts, strict=True)

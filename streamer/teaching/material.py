@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.features.hausdorff import Bags
-from streamer.imaging.measure import measure
+from streamer.imaging.measure import measure_all
 from streamer.model.classifier import BATCH, Model
 from streamer.model.lessons import Assessment
 from streamer.records import UNKNOWN, Floats, Integers
@@ -76,7 +76,7 @@ def assess(db: sqlite3.Connection, model: Model, ids: Sequence[int] | Integers) 
     for start in range(0, len(ids), BATCH):
         pictures = (stock.picture(db, int(n)) for n in ids[start : start + BATCH])
         crops = [np.zeros((8, 8), np.uint8) if crop is None else crop for crop in pictures]
-        parts.append(model.assess(crops, [measure(crop) for crop in crops]))
+        parts.append(model.assess(crops, measure_all(crops)))
     probabilities, known, foreign, vectors = (np.concatenate([part[k] for part in parts]) for k in range(4))
     bags = Bags(*(np.nan_to_num(np.concatenate([part.bags[k] for part in parts if part.bags])) for k in range(2)))
     return Assessment(probabilities, known, foreign, vectors, bags=bags)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamer.features.hausdorff import Embedding
-from streamer.imaging.measure import measure
+from streamer.imaging.measure import measure_all
 from streamer.model import file
 from streamer.model.classifier import BATCH, Model, descriptor_of
 from streamer.model.lessons import Assessment
@@ -96,7 +96,7 @@ class Pool:
 
     def _look(self, db: sqlite3.Connection, pictures: dict[int, Image]) -> None:
         crops, model = list(pictures.values()), self._model
-        shapes = [measure(crop) for crop in crops]
+        shapes = measure_all(crops)
         found = model.assess(crops, shapes) if model else None
         vectors = self._shipped(crops, shapes).vectors if self._shipped else found.vectors if found else np.empty(0)
         summary = np.nan_to_num(vectors[:, -SUMMARY:])

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from streamer.errors import InputError
 from streamer.features.descriptors import Descriptor, Features
 from streamer.features.hausdorff import Bags
-from streamer.imaging.measure import Shape, measure
+from streamer.imaging.measure import Shape, measure_all
 from streamer.model.classifier import BATCH
 from streamer.records import Image, Integers
 from streamer.training.labelled import Labelled
@@ -36,7 +36,8 @@ def prepare(labelled: Labelled) -> Dataset:
         raise InputError(f"Training needs at least two classes, and found {len(classes)}. Give a folder for each.")
     if thin := [f"{name} ({n})" for name, n in zip(classes, np.bincount(labels), strict=True) if n < THIN]:
         log.warning("Too thin to trust, with under %d images: %s", THIN, ", ".join(thin))
-    shapes = [measure(crop) for crop in tqdm(labelled.crops, "Measuring", unit="image", disable=None, delay=1)]
+    starts = tqdm(range(0, len(labelled.crops), 1000), "Measuring", unit="k", disable=None, delay=1)
+    shapes = [shape for start in starts for shape in measure_all(labelled.crops[start : start + 1000])]
     return Dataset(labelled.crops, shapes, labels, classes.tolist())
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 from tqdm import tqdm
 
-from streamer.imaging.measure import measure
+from streamer.imaging.measure import measure_all
 from streamer.model.classifier import Model
 from streamer.records import UNKNOWN, Image, Json, Verdict
 
@@ -20,7 +20,7 @@ def classify_all(model: Model, crops: Sequence[Image]) -> tuple[list[Verdict], f
     verdicts, start = [], time.thread_time()
     for at in tqdm(range(0, len(crops), _CHUNK), "Classifying", unit="batch", disable=None, delay=1, leave=False):
         some = crops[at : at + _CHUNK]
-        verdicts += model.classify(some, [measure(crop) for crop in some])
+        verdicts += model.classify(some, measure_all(some))
     return verdicts, (time.thread_time() - start) * 1e6 / len(crops)
 
 

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from streamer.features.descriptors import Descriptor, Features
 from streamer.features.hausdorff import Bags, Embedding, embedding_graph
-from streamer.imaging.measure import measure
+from streamer.imaging.measure import measure_all
 from streamer.model.file import Head
 from streamer.model.novelty import Screen
 from streamer.records import Floats, Integers
@@ -55,7 +55,7 @@ class Table:
 
         self._other_origin = np.random.default_rng(0).choice(rows, min(_OTHER_OPTICS, 2 * len(rows)))
         others = [through_other_optics(data.crops[i], data.shapes[i], rng) for i in self._other_origin]
-        self._others = describe(descriptor, others, [measure(crop) for crop in others]).vectors
+        self._others = describe(descriptor, others, measure_all(others)).vectors
 
     def features(self, size: int, rows: Integers) -> Floats:
         return np.hstack([self._distances[rows, :size], self._vectors[rows]])

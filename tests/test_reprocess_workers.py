@@ -12,7 +12,8 @@ from types import SimpleNamespace
 import msgspec
 import psutil
 import pytest
-from helpers import streamer
+from helpers import film, play, streamer
+from water import drifting, water
 
 from streamer import config
 from streamer.abundance.state import RunState
@@ -148,6 +149,15 @@ def test_it_goes_on_from_where_it_was_stopped(recordings, model, alone, tmp_path
     again = list(runs.process(sources(recordings), settings(), model, tmp_path, lambda output: None))
     assert [body["classes"] for body in again] == [body["classes"] for body in alone[0]]
     assert [body["frames"]["repeated"] for body in again[:4]] == [10, 10, 0, 0]
+
+
+def test_a_film_that_was_stopped_goes_on_with_the_background_that_it_had(tmp_path):
+    # The dirt that lands in frame 12 is counted once, and is part of the ground by frame 24.
+    frames = film([water(n, [*drifting(n, 2), *[(200, 200, 9)] * (n >= 12)], ground=190 - n // 4) for n in range(30)])
+    whole = play(frames)
+    for stop in (13, 25):
+        first, rest = play(frames[:stop], data=tmp_path / str(stop)), play(frames, data=tmp_path / str(stop))
+        assert (first.objects + rest.objects, rest.counts["left_out"]) == (whole.objects, whole.counts["left_out"])
 
 
 def test_workers_end_with_a_killed_parent(tmp_path):

@@ -45,6 +45,8 @@ class _Run:
     # Runs ahead of the stored ledger, to know a repeat before its pixels are touched.
     ledger: Ledger
     heard: float
+    # A recording that was stopped midway. Its earlier frames are searched again, so the background is as it was.
+    resumed: bool
     camera: Camera = field(default_factory=Camera)
     crops: VendorCrops = field(default_factory=VendorCrops)
     jobs: deque[Job] = field(default_factory=deque)
@@ -107,7 +109,8 @@ class Engine:
             job.outcome = "shed"
         elif message.fault:
             job.reject(message.fault)
-        elif entry.fresh:
+        elif entry.fresh or run.resumed:
+            job.counted_before = not entry.fresh
             try:
                 decided = self._find(run, job, message, entry)
             except InputError as error:
@@ -190,10 +193,11 @@ class Engine:
             if fresh:
                 self._make_room(run)
             return decided
-        if entry.repeated and message.parts and not (header.rois and all(r.frame is not None for r in header.rois)):
+        overlaps = entry.repeated and entry.fresh
+        if overlaps and message.parts and not (header.rois and all(r.frame is not None for r in header.rois)):
             raise InputError("the message overlaps earlier frames, and its crops do not say which frame they are from")
         run.crops.read(job, message.parts)
-        if entry.repeated:
+        if overlaps:
             new = Ranges([edge for span in entry.fresh for edge in span])
             job.candidates = [candidate for candidate in job.candidates if candidate.frame in new]
         return [job]
@@ -207,7 +211,7 @@ class Engine:
 
     def _queue(self, run: _Run, jobs: list[Job]) -> None:
         for job in jobs:
-            if tasks := tasks_for(job) if job.candidates else None:
+            if tasks := tasks_for(job) if job.candidates and not job.counted_before else None:
                 self._unsent.append((run, job))
                 self._tasks += tasks
                 self._pixels += sum([task.crop.size for task in tasks])
@@ -261,7 +265,8 @@ class Engine:
         if len(self._runs) >= MOST_OPEN_RUNS:
             self._close(next(iter(self._runs)), "crowded")
         overrides = Overrides(self.settings.instrument_for(state.source), state.clock_shift_s)
-        run = _Run(Books(state, self._offline), overrides, copy.deepcopy(state.ledger), now)
+        resumed = self._offline and bool(state.ledger.stretches) and state.closed != "end"
+        run = _Run(Books(state, self._offline), overrides, copy.deepcopy(state.ledger), now, resumed)
         self._runs[run.books.key] = run
         return run
 

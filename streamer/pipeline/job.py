@@ -56,6 +56,7 @@ class Job:
     left_out: list[str] = field(default_factory=list)
     woven: bool | None = None  # what its pictures say about interlacing
     wrong_scale: str | None = None
+    counted_before: bool = False  # so its objects need no describing
     done: bool = False
 
     def reject(self, reason: str) -> None:

@@ -19,7 +19,7 @@ import streamer  # noqa: F401  (sets limits that OpenCV reads when it is first i
 # isort: split
 import cv2
 import numpy as np
-from benchmark import load_scene
+from benchmark_inputs import load_scene
 from rig import STREAMER
 
 from streamer.methods.parts import presence

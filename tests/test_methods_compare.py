@@ -115,5 +115,5 @@ def test_the_command_offers_what_exists():
     text = next(option.help for option in command.params if option.name == "methods")
     assert ([name for name in METHODS if name not in text], REGION_DETECTORS) == ([], tuple(DETECTORS))
     assert named("mds,vectors,mds") == ["mds", "vectors"]
-    with pytest.raises(InputError, match="no method 'svm'. Choose from max-likelihood, "):
+    with pytest.raises(InputError, match=r"no method 'svm'\. Choose from max-likelihood, "):
         named("mds,svm")

@@ -192,7 +192,9 @@ def test_a_named_group_is_counted_and_nothing_else_changes(folder, model, shapes
     )
 
     gallery = Gallery(folder, new)
-    nearest = gallery.by_likeness(7, 1)["items"][0]["nearest"][0]
+    items = gallery.by_doubt("=1+1")["items"]
+    assert sorted(ids + [item["id"] for item in items]) == list(range(7, 320, 8))
+    nearest = items[0]["nearest"][0]
     assert (nearest["class"], nearest["picture"]) == ("=1+1", True)
     assert {TRUTH[n - 1] for group in gallery.groups()["groups"] for n in ids_of(group)} == {"diatom_chain"}
 

@@ -9,7 +9,7 @@ import logging
 import random
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
@@ -36,8 +36,10 @@ from streamer.training.recipe import recipe_for
 
 Crops = list[tuple[Image, str]]
 _WATER, _OF_A_NEW_CLASS = 2000, 120
-# Classes taught together, labels for each, and whether they are picked in the gallery or at random.
-_TRIALS = (1, 20, True), (1, 50, True), (3, 20, True), (3, 50, True), (1, 20, False)
+# Classes taught together, and labels for each.
+_TRIALS, _REVIEWED = ((1, 20), (1, 50), (3, 20), (3, 50)), (1, 50)
+# The gallery's pool fills as a person looks around.
+_LOOKS = 6
 
 
 def fill(folder: Path, crops: list[Image], model: Model | None, **fields: object) -> None:
@@ -85,14 +87,11 @@ class Set:
         return random.Random(0).sample(pairs, len(pairs))
 
 
-def label(folder: Path, model: Model | None, truth: list[str], name: str, count: int, by_groups: bool) -> None:
-    """Either the class's members in its best group and then the objects most like them, or a random few."""
+def label(folder: Path, model: Model | None, truth: list[str], name: str, count: int) -> None:
+    """The class's members in its best group, and then among the objects most like them."""
     members = [n for n, each in enumerate(truth, 1) if each == name]
-    if not by_groups:
-        people.give_labels(folder, dict.fromkeys(members[:count], name), "picked")
-        return
     gallery, given = Gallery(folder, model), list[int]()
-    for _ in range(6):  # the pool fills as a person looks around
+    for _ in range(_LOOKS):
         screens = [group["items"] for group in gallery.groups()["groups"]]
     for turn in range(count):
         found = max(
@@ -114,35 +113,40 @@ def counted_as(model: Model | None, crops: Crops) -> np.ndarray:
 def add_classes(title: str, old: Model | None, water: Crops, scored: Crops, names: list[str]) -> None:
     """Each figure is a mean over the classes. Those not being taught stay in the water, as other strangers."""
     water = random.Random(0).sample(water, len(water))
-    truth, answers, before = (
-        [name for _, name in water],
-        np.array([name for _, name in scored]),
-        counted_as(old, scored),
-    )
-    familiar = np.isin(answers, old.card.classes if old else [])
+    truth, answers = [name for _, name in water], np.array([name for _, name in scored])
+    familiar, before = np.isin(answers, old.card.classes if old else []), counted_as(old, scored)
+    results: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+
+    def lesson(trial: str, taught: list[str]) -> Model:
+        began = time.process_time()
+        new, _ = teach(folder, old)
+        seconds, after = time.process_time() - began, counted_as(new, scored)
+        gained = np.sum(familiar & (after == answers)) - np.sum(familiar & (before == answers))
+        for name in taught:
+            right = np.sum((answers == name) & (after == name))
+            rates = right / np.sum(answers == name), right / max(1, np.sum(after == name))
+            results[trial].append((*rates, 100 * gained / max(1, familiar.sum()), seconds))
+        return new
+
     with tempfile.TemporaryDirectory() as scratch:
         fill(folder := Path(scratch), [crop for crop, _ in water], old)
-        for together, count, by_groups in _TRIALS:
-            recall, precision, change, seconds = [], [], [], []
-            for start in range(0, len(names), together):
+        for together, count in _TRIALS if old else [_REVIEWED]:
+            for taught in (names[start : start + together] for start in range(0, len(names), together)):
                 (folder / people.PEOPLE).unlink(missing_ok=True)
-                for name in names[start : start + together]:
-                    label(folder, old, truth, name, count, by_groups)
-                began = time.process_time()
-                new, _ = teach(folder, old)
-                seconds.append(time.process_time() - began)
-                after = counted_as(new, scored)
-                for name in names[start : start + together]:
-                    recall.append(np.mean(after[answers == name] == name))
-                    precision.append(np.mean(answers[after == name] == name) if name in after else 0)
-                change.append(np.sum(familiar & (after == answers)) - np.sum(familiar & (before == answers)))
-            print(
-                f"{title}: {together} at a time, {count} {'picked' if by_groups else 'random'} labels each:"
-                f" recall {np.mean(recall):.2f}, precision {np.mean(precision):.2f},"
-                f" old classes {100 * np.mean(change) / max(1, familiar.sum()):+.1f} points,"
-                f" {np.mean(seconds):.1f} CPU-s",
-                flush=True,
-            )
+                for name in taught:
+                    label(folder, old, truth, name, count)
+                new = lesson(f"{together} at a time, {count} labels each", taught)
+                if (together, count) == _REVIEWED:
+                    gallery = Gallery(folder, new)
+                    items = [gallery.by_doubt(taught[0]) for _ in range(_LOOKS)][-1]["items"]
+                    people.give_labels(folder, {item["id"]: truth[item["id"] - 1] for item in items}, "picked")
+                    lesson("and then one screen of its doubtful objects", taught)
+    print(f"{title}: {', '.join(names)}")
+    for trial, rows in results.items():
+        means = "recall {:.2f}, precision {:.2f}, old classes {:+.1f} points, {:.1f} CPU-s".format(
+            *np.mean(rows, axis=0)
+        )
+        print(f"  {trial}: {means};", *(f"{row[0]:.2f}/{row[1]:.2f}" for row in rows), flush=True)
 
 
 def water_with(old: Crops, new: Set) -> Crops:
@@ -154,7 +158,7 @@ def groups(lifewatch: Set, darkfield: Set) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             fill(Path(scratch), [crop for crop, _ in each.water[:1500]], None)
             gallery = Gallery(Path(scratch), None)
-            found = [gallery.groups()["groups"] for _ in range(12)][-1][:12]
+            found = [gallery.groups()["groups"] for _ in range(2 * _LOOKS)][-1][:12]
         screens = [Counter(each.water[item["id"] - 1][1] for item in group["items"]) for group in found]
         shown = sum(screen.total() for screen in screens)
         purity = sum(max(screen.values()) for screen in screens) / shown
@@ -164,9 +168,7 @@ def groups(lifewatch: Set, darkfield: Set) -> None:
 def left_out(lifewatch: Set, darkfield: Set) -> None:
     for each in (lifewatch, darkfield):
         water = water_with(some(each.water, without=each.left_out), each)
-        add_classes(
-            f"{each.name}, left out ({', '.join(each.left_out)})", each.model, water, each.scored, each.left_out
-        )
+        add_classes(f"{each.name}, left out", each.model, water, each.scored, each.left_out)
 
 
 def foreign(lifewatch: Set, darkfield: Set) -> None:
@@ -215,7 +217,7 @@ def corrections(lifewatch: Set, darkfield: Set) -> None:
 
 def main() -> None:
     studies: dict[str, Callable[[Set, Set], None]] = {
-        s.__name__: s for s in (groups, left_out, foreign, first, corrections)
+        s.__name__: s for s in (groups, left_out, foreign, corrections, first)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)

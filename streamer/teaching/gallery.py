@@ -29,13 +29,14 @@ class Gallery:
     def __init__(self, folder: Path, model: Model | None) -> None:
         self._folder, self._model, self._pool = folder, model, Pool(model)
         self._hash = model.hash if model else None
+        self._taught = {model.card.classes[k] for each in model.card.lessons for k in each.classes} if model else ()
         self._audit = audit.Queue(self._hash)
 
     def by_doubt(self, of: str | None, limit: int = 48) -> Json:
         """The least probable first. With no model, all are as doubtful, and the newest come first."""
         with connect(self._folder) as db:
-            doubtful = [stock.doubtful(db, shelf, _CANDIDATES) for shelf in _shelves(of)]
-            ids = self._gather(db, stock.in_turn(*doubtful, _candidates(db, of)), of)
+            doubtful = [stock.doubtful(db, shelf, _CANDIDATES) for shelf in self._shelves(of)]
+            ids = self._gather(db, stock.in_turn(*doubtful, self._candidates(db, of)), of)
         ids.sort(key=lambda n: self._pool.seen[n].probability or 0)
         return {"items": self._pool.items(ids[: _checked(limit)])}
 
@@ -45,13 +46,13 @@ class Gallery:
             if not (target := self._pool.seen.get(to)):
                 raise InputError(f"Object {to} has no picture to compare with.")
             kinds = dict.fromkeys((target.counted_as, target.label or UNKNOWN, UNKNOWN))
-            ids = self._gather(db, stock.in_turn(*(_candidates(db, kind) for kind in kinds)), None)
+            ids = self._gather(db, stock.in_turn(*(self._candidates(db, kind) for kind in kinds)), None)
         order = np.argsort(-self._pool.directions(ids) @ target.direction, kind="stable")
         return {"items": self._pool.items(ids[i] for i in order[: _checked(limit)])}
 
     def newest(self, of: str | None, limit: int = 48) -> Json:
         with connect(self._folder) as db:
-            ids = {n for shelf in _shelves(of) for n in stock.newest(db, shelf, _CANDIDATES)}
+            ids = {n for shelf in self._shelves(of) for n in stock.newest(db, shelf, _CANDIDATES)}
             found = self._gather(db, sorted(ids, reverse=True), of)
         return {"items": self._pool.items(found[: _checked(limit)])}
 
@@ -69,7 +70,7 @@ class Gallery:
     def groups(self, limit: int = 48) -> Json:
         """Unknowns that look alike, the largest group first. `size` counts those looked at so far."""
         with connect(self._folder) as db:
-            ids = self._gather(db, _candidates(db, UNKNOWN), UNKNOWN)[:_MOST_GROUPED]
+            ids = self._gather(db, self._candidates(db, UNKNOWN), UNKNOWN)[:_MOST_GROUPED]
         return {
             "groups": [
                 {"size": len(rows), "items": self._pool.items(ids[i] for i in rows[: _checked(limit)])}
@@ -96,6 +97,16 @@ class Gallery:
         """A PNG."""
         return self._model.file.members.get(picture_name(n)) if self._model else None
 
+    def _shelves(self, of: str | None) -> list[str] | list[None]:
+        if of is None:
+            return [None]
+        # A class that was just taught still lies among what earlier models called unknown.
+        return [of, *stock.shelves_of(UNKNOWN)] if of in self._taught else stock.shelves_of(of)
+
+    def _candidates(self, db: sqlite3.Connection, of: str | None) -> list[int]:
+        ways = stock.newest, stock.spread
+        return stock.in_turn(*(find(db, shelf, _CANDIDATES) for shelf in self._shelves(of) for find in ways))
+
     def _gather(self, db: sqlite3.Connection, candidates: list[int], of: str | None) -> list[int]:
         """Add to the pool, and return all in it that can be offered, the newest first."""
         self._pool.take_in(db, stock.unlabelled(db, candidates), _CPU_S)
@@ -111,16 +122,6 @@ def grouped(directions: Floats) -> list[Integers]:
     numbers = fcluster(tree, _SPREAD, "distance")
     groups = sorted((np.flatnonzero(numbers == n) for n in np.unique(numbers)), key=len, reverse=True)
     return [rows[np.argsort(-directions[rows] @ directions[rows].mean(axis=0), kind="stable")] for rows in groups]
-
-
-def _shelves(of: str | None) -> list[str] | list[None]:
-    return [None] if of is None else stock.shelves_of(of)
-
-
-def _candidates(db: sqlite3.Connection, of: str | None) -> list[int]:
-    return stock.in_turn(
-        *(find(db, shelf, _CANDIDATES) for shelf in _shelves(of) for find in (stock.newest, stock.spread))
-    )
 
 
 def _checked(limit: int) -> int:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from msgspec import Meta, Struct
 from starlette.background import BackgroundTask
@@ -131,13 +132,14 @@ def prototype(site: Site, picture: Picture) -> Response:
 
 def download(site: Site, query: Download) -> Response:
     folder = Path(tempfile.mkdtemp(prefix="streamer-download-"))
+    name = _FILES[query.format]
     try:
-        site.exports.call("download.write", query, query.format, folder / _FILES[query.format])
+        notes = site.exports.call("download.write", query, query.format, folder / name)
     except BaseException:
         shutil.rmtree(folder)
         raise
-    name = _FILES[query.format]
-    return FileResponse(folder / name, filename=name, background=BackgroundTask(shutil.rmtree, folder))
+    headers = {"Streamer-Notes": quote(" ".join(notes)[:1000])}
+    return FileResponse(folder / name, headers=headers, filename=name, background=BackgroundTask(shutil.rmtree, folder))
 
 
 def gallery(site: Site, page: Page) -> Any:

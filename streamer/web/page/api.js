@@ -46,7 +46,7 @@ export function downloads(select, scope) {
     const download = response.headers.get("Content-Disposition").match(/filename="(.*)"/)[1];
     const href = URL.createObjectURL(await response.blob());
     el("a", { href, download }).click();
-    toast(`Saved ${download}`);
+    toast(`Saved ${download}. ${decodeURIComponent(response.headers.get("Streamer-Notes"))}`);
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   };
   return select;

@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import pairwise
 
 from streamer.daemon.inbox import MOST_LAG_S, Inbox
 from streamer.wire import Header, Message
@@ -26,8 +27,18 @@ def test_bytes_are_bounded_and_order_is_kept_and_end_is_never_shed():
     arrive(inbox, 0, 50, kind="end")
     taken = take_all(inbox, 0)
     assert [arrival.message.header.seq for arrival in taken] == list(range(51))
-    assert [arrival.shed for arrival in taken[10:]] == [True] * 40 + [False]
+    assert sum(arrival.payload_bytes for arrival in taken[:50]) <= 10**5
+    assert not taken[50].shed
     assert not any(arrival.message.parts for arrival in taken if arrival.shed)
+
+
+def test_frames_that_overflow_during_a_pause_leave_no_long_gap():
+    inbox = Inbox(1, 10**6)
+    for seq in range(400):
+        arrive(inbox, 0, seq)
+    kept = [arrival.message.header.seq for arrival in take_all(inbox, 0) if not arrival.shed]
+    assert 50 <= len(kept) <= 100
+    assert max(later - earlier for earlier, later in pairwise([-1, *kept, 400])) <= 16
 
 
 def test_frames_that_are_too_old_are_shed():

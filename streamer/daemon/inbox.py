@@ -1,5 +1,6 @@
 """The bounded queue between the sockets and the pipeline, and the rule for shedding."""
 
+import math
 import threading
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ MOST_LAG_S = 1.6
 _THIN_FROM = 0.65
 # At the limit, each frame that is analysed stands for this share of the queue.
 _THIN_MOST = 0.1
+# A full lane keeps at most this share of its frames.
+_KEEP = 0.75
 # A shed frame's header still waits its turn, so that the ledger sees frames in order.
 _HEADER_BYTES = 2048
 _MOST_HEADER_BYTES = 32 * 2**20
@@ -33,6 +36,7 @@ class _Lane:
     header_bytes: int = 0
     served_s: float = 0.0
     owed: float = 0.0  # the fraction of a frame that is still to be shed
+    arrived: int = 0  # since it was last thinned
 
 
 class Inbox:
@@ -60,7 +64,12 @@ class Inbox:
             if not lane.waiting:
                 # An idle feed saves up no claim.
                 lane.served_s = max(lane.served_s, self._served_s)
-            full = lane.payload_bytes + arrival.payload_bytes > self.budget_bytes / len(self._lanes)
+            room = self.budget_bytes / len(self._lanes) - arrival.payload_bytes
+            lane.arrived += 1
+            # Thinning goes through the whole queue, so it waits for a share of that many arrivals.
+            if lane.payload_bytes > room and lane.arrived > len(lane.waiting) // 64:
+                _thin(lane)
+            full = lane.payload_bytes > room
             lane.payload_bytes += arrival.payload_bytes
             lane.header_bytes += arrival.header_bytes
             if full and lane.payload_bytes > arrival.payload_bytes:
@@ -101,6 +110,17 @@ class Inbox:
 
     def charge(self, feed: int, seconds: float) -> None:
         self._lanes[feed].served_s += seconds
+
+
+def _thin(lane: _Lane) -> None:
+    """Shed waiting frames evenly. Refusing new ones would leave one long gap whenever the pipeline stops to store."""
+    kept = [(place, arrival) for place, arrival in enumerate(lane.waiting) if not arrival.shed]
+    stride, latest = len(lane.waiting) / math.ceil(_KEEP * len(kept) or 1), -1.0
+    for place, arrival in kept:
+        if place // stride == latest:
+            _shed(lane, arrival)
+        latest = place // stride
+    lane.arrived = 0
 
 
 def _shed(lane: _Lane, arrival: Arrival) -> None:

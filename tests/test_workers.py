@@ -4,13 +4,16 @@ from contextlib import closing
 import cv2
 import numpy as np
 import pytest
-from water import water
+from water import crop, water
 
+from streamer.config import Settings
 from streamer.errors import InputError
 from streamer.imaging.decode import Encoded, crop_pixels, encode, frame_pixels
 from streamer.pipeline.ahead import decoded_ahead
 from streamer.pipeline.describe import Task, describe
+from streamer.pipeline.engine import Engine
 from streamer.pipeline.workers import Describer
+from streamer.sources.sensors import SensorLog
 from streamer.wire import Header, Message
 
 
@@ -26,6 +29,15 @@ def test_results_keep_their_order_when_this_process_takes_over_from_a_busy_helpe
         describer.collect(wait=True)
         assert not describer.backed_up
     assert results == [describe(tasks, None) for tasks in batches]
+
+
+def test_messages_do_not_pile_up_behind_a_few_crops():
+    settings = Settings()
+    with closing(Engine(settings, None, SensorLog(settings.sensors), lambda key: None)) as engine:
+        for seq in range(1001):
+            assert not engine.output.outcomes["processed"]
+            engine.submit(Message("rois", Header(source="a", run="b", seq=seq, time=0), [crop()] * (seq == 0)), 0)
+        assert engine.output.outcomes["processed"] == 1001
 
 
 def test_a_helper_starts_only_once_there_is_work_for_it():

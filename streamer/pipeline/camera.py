@@ -45,6 +45,10 @@ class Camera:
         return images * max((image.size for image in self._previous.values()), default=0)
 
     @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
+    @property
     def learning(self) -> bool:
         return any(parity not in self._backgrounds for frame in self._held for parity in frame.exposures)
 

@@ -50,6 +50,7 @@ class _Run:
     camera: Camera = field(default_factory=Camera)
     crops: VendorCrops = field(default_factory=VendorCrops)
     jobs: deque[Job] = field(default_factory=deque)
+    held_up: int = 0  # messages behind a frame that the camera has not decided
 
 
 class Engine:
@@ -71,6 +72,7 @@ class Engine:
         self._unsent: list[tuple[_Run, Job]] = []
         self._tasks: list[Task] = []
         self._pixels = 0  # of those tasks
+        self._held_up = 0  # messages behind them
         self._now = 0.0
         self.output = Output()
 
@@ -118,18 +120,19 @@ class Engine:
                     raise
                 job.reject(str(error))
         self._queue(run, decided)
-        if len(run.jobs) > _MOST_WAITING:
-            self.drain()
-        # What is left waits for the camera, whatever the batches and workers were.
-        if len(run.jobs) > _MOST_WAITING:
+        run.held_up = run.held_up + 1 if run.camera.holding else 0
+        self._held_up += bool(self._unsent)
+        if run.held_up > _MOST_WAITING:
             self._settle(run)
+        elif self._held_up > _MOST_WAITING:
+            self.drain(wait=False)
         self._describer.collect(wait=False)
 
     def drain(self, wait: bool = True) -> None:
         """Describe the crops that are waiting for a fuller batch."""
         if self._unsent:
             waiting, tasks = self._unsent, self._tasks
-            self._unsent, self._tasks, self._pixels = [], [], 0
+            self._unsent, self._tasks, self._pixels, self._held_up = [], [], 0, 0
             self._describer.submit(tasks, lambda descriptions: self._finish(waiting, descriptions))
         self._describer.collect(wait)
 

@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from streamer.model.classifier import Model
 from streamer.pipeline.describe import Task, describe
@@ -21,15 +22,17 @@ _ATTEMPTS = 3
 # Batches in hand for each process: enough to keep a helper busy while a second's results are stored.
 _IN_HAND = 6
 # Work that this process does itself before another helper is worth its start.
-_ALONE_S = 0.15
+_ALONE_S = 0.06
 
 Done = Callable[[list[Description]], None]
 
 
-class _Batch(NamedTuple):
-    results: Future[list[Description]]
+@dataclass(slots=True)
+class _Batch:
+    tasks: list[Task]
     done: Done
-    helper: "_Helper | None"
+    results: Future[list[Description]]
+    helper: "_Helper | None" = None
 
 
 class Describer:
@@ -61,12 +64,10 @@ class Describer:
         ready = [helper for helper in self._helpers if helper.ready.done()]
         helper = min(ready, key=self._load, default=None)
         if helper and self._load(helper) < _IN_HAND:
-            self._batches.append(_Batch(helper.submit(tasks, self._model), done, helper))
+            self._batches.append(_Batch(tasks, done, helper.submit(tasks, self._model), helper))
             return
-        here: Future[list[Description]] = Future()
         start = time.thread_time()
-        here.set_result(describe(tasks, self._model))
-        self._batches.append(_Batch(here, done, None))
+        self._batches.append(_Batch(tasks, done, self._describe_here(tasks)))
         if len(ready) == len(self._helpers) < self._workers - 1:
             self._alone_s += time.thread_time() - start
             if self._alone_s > _ALONE_S:
@@ -74,6 +75,10 @@ class Describer:
                 self._helpers.append(_Helper(self._model))
 
     def collect(self, wait: bool) -> None:
+        # Rather than wait for a helper's whole queue, take it over from the far end.
+        for batch in reversed(self._batches) if wait else ():
+            if batch.helper and self._load(batch.helper) > 1 and batch.results.cancel():
+                batch.results, batch.helper = self._describe_here(batch.tasks), None
         while self._batches and (wait or self._batches[0].results.done()):
             self._finish_one()
 
@@ -81,12 +86,17 @@ class Describer:
         for helper in self._helpers:
             helper.close()
 
+    def _describe_here(self, tasks: list[Task]) -> Future[list[Description]]:
+        results: Future[list[Description]] = Future()
+        results.set_result(describe(tasks, self._model))
+        return results
+
     def _load(self, helper: "_Helper") -> int:
         return sum(batch.helper is helper and not batch.results.done() for batch in self._batches)
 
     def _finish_one(self) -> None:
-        results, done, _ = self._batches.popleft()
-        done(results.result())
+        batch = self._batches.popleft()
+        batch.done(batch.results.result())
 
 
 class _Helper:

@@ -126,7 +126,7 @@ def test_two_workers_process_as_one_does_also_when_one_is_killed(
     monkeypatch.setattr(pool.Processes, "_result", kill_one_first)
     assert list(runs.process(sources(recordings), settings(2), model, tmp_path, lambda output: None)) == alone[0]
     assert tables(tmp_path / "streamer.db") == alone[1]
-    assert (multiprocessing.active_children(), (tmp_path / "spool").exists()) == ([], False)
+    assert (multiprocessing.active_children(), (tmp_path / "streamer.spool").exists()) == ([], False)
     assert "A worker died" in caplog.text
 
 

@@ -1,12 +1,17 @@
 """The same tasks on a Dask cluster. Its workers need streamer and the recordings, but never the data folder."""
 
-import asyncio
 import logging
+import pickle
 import uuid
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, KilledWorker, get_worker
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from streamer import __version__
 from streamer.errors import InputError
@@ -18,9 +23,19 @@ _CONNECT_S = 10
 _PIECE_BYTES = 2**24
 
 
+@contextmanager
+def _while_connected() -> Iterator[None]:
+    try:
+        yield
+    except (CancelledError, ClosedClientError, CommClosedError) as error:
+        raise InputError("The Dask scheduler has gone. Once it is back, give the command again to go on.") from error
+
+
 class Cluster(Pool[Context]):
     def __init__(self, context: Context, spool: Path, address: str) -> None:
         super().__init__(context, spool)
+        # It logs tracebacks of its own for what is reported here in words.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:
             self._client = Client(address, timeout=_CONNECT_S, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -57,20 +72,23 @@ class Cluster(Pool[Context]):
     def _workers(self, left: float) -> int:
         return max(1, int(self._threads))
 
+    @_while_connected()
     def _submit(self, work: Work, task: object) -> Any:
         self._submitted += 1
         if self._submitted % 32 == 0:
             self._threads = sum(self._client.nthreads().values())
-        job = _Job(self._token, work, task)
-        return self._client.submit(job, self._shared, key=f"streamer-{uuid.uuid4().hex}", priority=-self._submitted)
+        # As bytes, or the scheduler would unpack it, and so have to open the recording itself.
+        job, key = pickle.dumps((work, task)), f"streamer-{uuid.uuid4().hex}"
+        return self._client.submit(_perform, self._token, self._shared, job, key=key, priority=-self._submitted)
 
+    @_while_connected()
     def _result(self, future: Any) -> Spooled:
         try:
             worker, spooled = future.result()
         except KilledWorker as error:
             raise LostError from error
-        except asyncio.CancelledError as error:
-            raise ConnectionError("the Dask scheduler has gone. Give the command again to go on") from error
+        except FileNotFoundError as error:
+            raise InputError(f"A Dask worker cannot find {error.filename}. Each needs it under that path.") from error
         return spooled if isinstance(spooled, bytes) else self._fetch(worker, spooled)
 
     def _fetch(self, worker: str, theirs: str) -> Path:
@@ -85,16 +103,10 @@ class Cluster(Pool[Context]):
                     return path
 
 
-class _Job:
-    """Dask looks through a task's arguments for keys, but leaves a callable alone."""
-
-    def __init__(self, token: str, work: Work, task: object) -> None:
-        self._token, self._work, self._task = token, work, task
-
-    def __call__(self, context: bytes) -> tuple[str, bytes | str]:
-        worker = get_worker()
-        spooled = perform(self._token, context, Path(worker.local_directory), self._work, self._task)
-        return worker.address, spooled if isinstance(spooled, bytes) else str(spooled)
+def _perform(token: str, context: bytes, job: bytes) -> tuple[str, bytes | str]:
+    worker = get_worker()
+    spooled = perform(token, context, Path(worker.local_directory), *pickle.loads(job))
+    return worker.address, spooled if isinstance(spooled, bytes) else str(spooled)
 
 
 def _piece(path: str, start: int) -> bytes:

@@ -21,6 +21,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from streamer.errors import InputError
+
 log = logging.getLogger(__name__)
 
 Context = TypeVar("Context")
@@ -86,7 +88,7 @@ class Pool(ABC, Generic[Context]):
             except LostError:
                 log.warning("A worker died; its work is done again")
                 future = self._submit(work, task)
-        raise ChildProcessError(f"{_ATTEMPTS} workers in a row died on the same work. Is there too little memory?")
+        raise InputError(f"{_ATTEMPTS} workers in a row died on the same work. Is there too little memory?")
 
     @abstractmethod
     def close(self) -> None:

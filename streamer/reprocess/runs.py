@@ -46,7 +46,7 @@ def process(
     context = Counting(replace(settings, workers=1), model, bool(data and settings.picture_quota_gb))
     with ExitStack() as stack:
         keeper = stack.enter_context(closing(offline.Keeper(settings, model, data, on_output)))
-        pool = stack.enter_context(pool_of(context, settings.workers, dask, data and data / "spool"))
+        pool = stack.enter_context(pool_of(context, settings.workers, dask, data and data / "streamer.spool"))
         problems, begun = context.sensors.problems, 0
         bar = stack.enter_context(tqdm(None, "Processing", len(sources), False, unit="run", disable=None, delay=0.5))
         namesakes: dict[RunKey, set[RunKey]] = defaultdict(set)

@@ -13,9 +13,11 @@ from streamer.reprocess.pool import Context, Pool, Processes
 @contextmanager
 def pool_of(context: Context, workers: int, dask: str | None, spool: Path | None) -> Iterator[Pool[Context]]:
     """`spool` must be under the caller's lock, since what a killed command left there is cleared away."""
-    spool = spool or Path(tempfile.mkdtemp(prefix="streamer-"))
-    shutil.rmtree(spool, ignore_errors=True)
-    spool.mkdir(mode=0o700)
+    if spool:
+        shutil.rmtree(spool, ignore_errors=True)
+        spool.mkdir(mode=0o700)
+    else:
+        spool = Path(tempfile.mkdtemp(prefix="streamer-"))
     try:
         with closing(_cluster(context, spool, dask) if dask else Processes(context, spool, workers)) as pool:
             yield pool

@@ -146,4 +146,10 @@ def test_a_live_folder(bench):
     camera.send(*tow(2, 1, volume_ml=2))
     bench.until("counts", lambda body: body["objects"] == 2)
     assert volume(bench.data) == 10
+    # The operator now puts the setting right. Those frames need no correction.
+    for sent, count in (([*tow(4, 2, volume_ml=2), *tow(5, 4, volume_ml=5)], 5), (tow(8, 5, volume_ml=5), 8)):
+        for parts in sent:
+            camera.send(parts)
+        bench.until("counts", lambda body, count=count: body["objects"] == count)
+        assert volume(bench.data) == bench.api("/api/totals")[1]["volume_ml"] == 5 * count
     assert "has no run 'x'" in refusal("amend", bench.data, "--run", "x")

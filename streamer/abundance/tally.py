@@ -142,6 +142,9 @@ class Tally(Struct, omit_defaults=True):
                 sample.extra_amount, sample.extra_counts, sample.extra_variances, sample.top_weight = 0.0, {}, {}, 1.0
         return frames - taken
 
+    def shift_spectra(self, bins: int) -> None:
+        self.spectra = {name: {size + bins: n for size, n in sizes.items()} for name, sizes in self.spectra.items()}
+
     def merge(self, other: "Tally") -> None:
         self.measured.merge(other.measured)
         self.unmeasured.merge(other.unmeasured)

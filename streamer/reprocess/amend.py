@@ -15,7 +15,7 @@ from streamer.config import Pair, Positive, stated
 from streamer.errors import InputError
 from streamer.imaging.deinterlace import exposures_per_frame
 from streamer.records import Json
-from streamer.results.amendment import Amendment, Stretch, combined
+from streamer.results.amendment import FACTORS, Amendment, Stretch, combined
 from streamer.results.run import Run
 from streamer.sources.vpr import NO_CTD_LINE
 from streamer.store import people
@@ -78,6 +78,7 @@ def amend(folder: Path, runs: Sequence[Run], correction: Correction, note: str |
             earlier = db.execute("SELECT change FROM amendments WHERE run_id = ? ORDER BY id", (run.id,)).fetchall()
             before = combined([change for (change,) in earlier])
             after = msgspec.structs.replace(Amendment() if correction.reset else before, **facts[run.id])
+            after.wrong = _wrong(run, after, facts[run.id])
             after.shift_s = _shift(run, correction, after.shift_s)
             after.excluded = _excluded(run, correction, after)
             old = msgspec.structs.asdict(before)
@@ -86,6 +87,17 @@ def amend(folder: Path, runs: Sequence[Run], correction: Correction, note: str |
                 db.execute("INSERT INTO amendments VALUES (NULL, ?, ?, ?, ?)", row)
                 changed.append(run)
     return changed
+
+
+def _wrong(run: Run, amendment: Amendment, facts: Json) -> dict[str, tuple[float, Any]]:
+    """The operator of an open run will put its setting right too, and the factor must end there."""
+    found = {setting: noted for setting, noted in amendment.wrong.items() if FACTORS[setting] not in facts}
+    for setting, factor in FACTORS.items():
+        value = msgspec.to_builtins(run.state.parts[-1].settings.get(setting)) if factor in facts else None
+        if run.open and value:
+            same = setting in amendment.wrong and amendment.wrong[setting][1] == value
+            found[setting] = amendment.wrong[setting] if same else ((run.recorded_end or 0) - run.window_s, value)
+    return found
 
 
 def _overlaps(run: Run, stretches: Sequence[Stretch]) -> bool:

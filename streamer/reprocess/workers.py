@@ -29,5 +29,5 @@ def _cluster(context: Context, spool: Path, address: str) -> Pool[Context]:
     try:
         from streamer.reprocess.cluster import Cluster
     except ImportError as error:
-        raise InputError("--dask needs Dask. Install it with `pip install 'streamer[dask]'`.") from error
+        raise InputError('--dask needs Dask. In streamer\'s folder, run: pip install ".[dask]"') from error
     return Cluster(context, spool, address)

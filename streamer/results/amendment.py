@@ -1,7 +1,7 @@
 """Corrections to a run, applied whenever it is read. What was recorded never changes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +10,8 @@ from streamer.abundance.tally import Sample, Tally
 from streamer.records import Json, Organism
 
 Stretch = tuple[float, float]
+# The factor that corrects each setting.
+FACTORS = {"volume_ml": "volume_factor", "um_per_px": "scale_factor"}
 
 
 class Amendment(Struct, omit_defaults=True):
@@ -21,6 +23,8 @@ class Amendment(Struct, omit_defaults=True):
     dilution: float | None = None
     shift_s: float = 0.0
     excluded: list[Stretch] = []  # every window that overlaps one is left out
+    # Of a run that was open: by setting, where the run had got to and the value that was then being recorded.
+    wrong: dict[str, tuple[float, Any]] = {}
 
     def tally(self, tally: Tally, frame_ml: float | None) -> Tally:
         """Amend in place. Every volume is then in mL, so tallies of different runs can be pooled."""

@@ -14,7 +14,7 @@ from streamer.abundance.state import RunState
 from streamer.abundance.tally import Tally
 from streamer.abundance.windows import Window
 from streamer.records import Json, Organism
-from streamer.results.amendment import Amended, Amendment, Stretch
+from streamer.results.amendment import FACTORS, Amended, Amendment, Stretch
 from streamer.results.reclassified import Recount
 from streamer.store.results import SPANS_S
 
@@ -70,6 +70,26 @@ class Run:
         (state,) = self.db.execute("SELECT state FROM runs WHERE id = ?", (self.id,)).fetchone()
         original = msgspec.json.decode(state, type=RunState)
         return self.recount.laid_over(original, self.id) if self.recount else original
+
+    @cached_property
+    def put_right(self) -> dict[str, float]:
+        """When an amended setting was changed in the live run too. Its factor must not correct those frames again."""
+        found = {}
+        for setting, (since, wrong) in self.amendment.wrong.items():
+            if msgspec.to_builtins(latest := self.state.parts[-1].settings.get(setting)) == wrong or latest is None:
+                continue
+            rows = self.db.execute(
+                "SELECT start_time, settings FROM windows WHERE run_id = ? AND start_time >= ? ORDER BY 1",
+                (self.id, since),
+            )
+            changed = (time for time, used in rows if msgspec.json.decode(used).get(setting) != wrong)
+            found[FACTORS[setting]] = next(changed, (self.recorded_end or 0) - self.window_s)
+            rows.close()
+        return found
+
+    def amendment_at(self, recorded_time: float) -> Amendment:
+        ended = {factor: 1.0 for factor, time in self.put_right.items() if recorded_time >= time}
+        return msgspec.structs.replace(self.amendment, **ended) if ended else self.amendment
 
     def notes(self) -> list[tuple[float, str]]:
         return self.db.execute("SELECT time, text FROM notes WHERE run_id = ? ORDER BY id", (self.id,)).fetchall()
@@ -136,6 +156,7 @@ class Run:
     def objects(self, start: float = -math.inf, end: float = math.inf) -> Iterator[StoredObject]:
         """Those of `windows`, window by window."""
         for _, window in self.windows(start, end):
+            amendment = self.amendment_at(window.start - self.amendment.shift_s + 1e-4)
             for rows in self.object_rows(window):
                 given = self.db.execute(
                     "SELECT object_id, label, person FROM current_labels WHERE object_id BETWEEN ? AND ?",
@@ -143,7 +164,7 @@ class Run:
                 )
                 labels = {object_id: (label, person) for object_id, label, person in given}
                 for row in rows:
-                    organism = self.amendment.organism(Organism(self.source, self.name, *row[2:]))
+                    organism = amendment.organism(Organism(self.source, self.name, *row[2:]))
                     yield StoredObject(row[0], row[1], organism, *labels.get(row[0], (None, None)))
 
     def object_rows(self, window: Window, columns: str = _OBJECT_COLUMNS) -> Iterator[list[Any]]:
@@ -172,7 +193,10 @@ class Run:
         for excluded_from, excluded_to in sorted(self.amendment.excluded):
             found.append((start, min(end, excluded_from - self.window_s + 1e-4)))
             start = max(start, excluded_to)
-        return [(a, b) for a, b in [*found, (start, end)] if a < b]
+        found.append((start, end))
+        for cut in self.put_right.values():
+            found = [piece for a, b in found for piece in ((a, min(b, cut)), (max(a, cut), b))]
+        return [(a, b) for a, b in found if a < b]
 
     def cover(self, start: float, end: float, longest_s: float) -> Iterator[tuple[int, float, float]]:
         """Which stored spans to read, and between which recorded times. Span 0 is single windows."""
@@ -185,9 +209,14 @@ class Run:
         return window and _WHOLE.decode(msgspec.json.encode(window))
 
     def _amended(self, part: int, window: Window) -> tuple[StoredPart, Window]:
+        amendment = self.amendment_at(window.start)
+        # `report` scales a whole spectrum, so sizes that were right already go the other way first.
+        bins = round(3 * math.log2(amendment.scale_factor / self.amendment.scale_factor))
         window.start, window.end = window.start + self.amendment.shift_s, window.end + self.amendment.shift_s
         for tally in (window.tally, *window.layers.values()):
-            self.amendment.tally(tally, self.frame_ml)
+            amendment.tally(tally, self.frame_ml)
+            if bins:
+                tally.shift_spectra(bins)
         return self.parts[min(part, len(self.parts)) - 1], window
 
 

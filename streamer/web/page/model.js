@@ -17,7 +17,7 @@ function comparison({ added, labels, held_out, old, new: taught, by_class, notes
   return [
     el("p.hint", `From ${whole(labels)} labels${added.length ? `; adds ${added.join(", ")}` : ""}.`),
     el("table", table([[`Right, of ${held_out} held out`], ["Old", "number"], ["New", "number"]], rows)),
-    ...notes.map((note) => el("p.hint", note)),
+    ...notes.map((note) => el("p.caveat", note)),
   ];
 }
 

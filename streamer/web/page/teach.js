@@ -75,11 +75,12 @@ async function load(wanted = order) {
   const of = $("#of").hidden ? null : $("#of").value || (order === "labelled" ? labelled[0] : null);
   const size = screenful();
   const limit = { groups: size, audit: 24 }[order] ?? MOST_ITEMS;
-  const { groups, items: found } = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit });
+  const { groups, items: found, validates } = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit });
   if (number !== loads) return;
   screens = groups ?? Array.from({ length: Math.ceil(found.length / size) }, (_, i) => ({ items: found.slice(i * size, (i + 1) * size) }));
   screenNumber = groups && screenNumber < screens.length ? screenNumber : 0;
   showScreen();
+  if (validates === false) $("#lesson").append(" The model in use has counted nothing here yet, so these labels will not judge it.");
 }
 
 async function showProgress() {

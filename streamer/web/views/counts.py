@@ -73,9 +73,7 @@ def _pieces(run: Run, water: Water, scope: Scope) -> Iterator[tuple[StoredPart, 
     else:
         pieces = run.pools(water.start, water.end, math.inf, decoder(scope.corrected, scope.classes))
     for part, window in pieces:
-        if shift := round(3 * math.log2(run.amendment.scale_factor)):
-            spectra = window.tally.spectra.items()
-            window.tally.spectra = {name: {size + shift: n for size, n in bins.items()} for name, bins in spectra}
+        window.tally.shift_spectra(round(3 * math.log2(run.amendment.scale_factor)))
         yield part, window
 
 

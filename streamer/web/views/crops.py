@@ -36,15 +36,18 @@ def describe(folder: Folder, ids: Sequence[int]) -> dict[int, Json]:
         " WHERE id IN (SELECT value FROM json_each(?))",
         (text(ids),),
     ).fetchall()
-    amendments = {run.id: run.amendment for run in folder.runs()} if rows else {}
+    runs = {run.id: run for run in folder.runs()} if rows else {}
     scales = {part: _um_per_px(folder, *part) for part in {row[1:3] for row in rows}}
     described = {}
     for object_id, run_id, part, time, esd_um, depth_m, our_width in rows:
-        scale, factor = scales[run_id, part], amendments[run_id].scale_factor
+        amendment = runs[run_id].amendment_at(time)
+        scale, factor = scales[run_id, part], amendment.scale_factor
+        if factor != 1:
+            scale = amendment.wrong.get("um_per_px", (0, scale))[1]
         if isinstance(scale, list):
             # Our own crops have square pixels, and an instrument's are as it sent them.
             scale = min(scale) if our_width else scale[0]
-        described[object_id] = {"id": object_id, "time": time + amendments[run_id].shift_s, "depth_m": depth_m} | {
+        described[object_id] = {"id": object_id, "time": time + amendment.shift_s, "depth_m": depth_m} | {
             "esd_um": esd_um and esd_um * factor,
             "um_per_px": scale and scale * factor,
         }

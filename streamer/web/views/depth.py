@@ -133,6 +133,7 @@ def _amended(run: Run, part: StoredPart, rows: Sequence[Sequence[float]]) -> Flo
     ml = np.where(table[:, 5] > 0, 1.0, amendment.frame_ml or run.frame_ml or 0)
     if table[:, 4].any():
         found = run.db.execute("SELECT dilution FROM parts WHERE run_id = ? AND part = ?", (run.id, part.number))
-        table[:, 4] *= ml * amendment.volume_factor / 1000 / (amendment.dilution or found.fetchone()[0] or 1)
+        factor = np.where(table[:, 0] < run.put_right.get("volume_factor", math.inf), amendment.volume_factor, 1)
+        table[:, 4] *= ml * factor / 1000 / (amendment.dilution or found.fetchone()[0] or 1)
     table[:, 0] += amendment.shift_s
     return table[ml > 0, :5]

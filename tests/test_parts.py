@@ -72,7 +72,7 @@ def test_too_little_to_learn_from(tmp_path):
         PartClassifier().fit(empty, np.arange(8) < 4)
     (tmp_path / "cut.png").write_bytes(b"\x89PNG")
     with pytest.raises(InputError, match="None of the images"):
-        labelled_bags(tmp_path, tmp_path, ["entropy"])
+        labelled_bags(tmp_path, tmp_path, ["entropy"], as_paper=False)
 
 
 @pytest.fixture(scope="module")
@@ -132,8 +132,9 @@ def test_the_file_reads_back_as_it_was_and_is_checked(learnt, tmp_path):
     changes = [
         {"n": 10**6},
         {"p": 0},
+        {"as_paper": True},
         {"detectors": ["mser"]},
-        {"parts": [saved["parts"][0] | {"variance": [0] * 128}]},
+        {"parts": [saved["parts"][0] | {"variance": [0] * 131}]},
     ]
     for damaged in (b"", b"\xff\xfe", data[:-9], *(json.dumps(saved | change).encode() for change in changes)):
         path.write_bytes(damaged)

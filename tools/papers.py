@@ -10,6 +10,7 @@ import subprocess
 import time
 import zipfile
 from collections import defaultdict
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -24,16 +25,17 @@ from rig import STREAMER
 
 from streamer.methods.parts import presence
 from streamer.methods.parts.classifier import PartClassifier
-from streamer.methods.parts.ranking import RANKINGS
-from streamer.methods.regions import DETECTORS, local_features
+from streamer.methods.parts.describe import describe
+from streamer.methods.regions import DETECTORS
 from streamer.methods.segmentation import segment
 
 # The shipped network was trained on LifeWatch's train zips, but never saw samples.zip.
 SETS = {"lifewatch": ("flowcam-lifewatch/samples.zip", 13, 77), "pws": ("darkfield-pws/train.zip", 14, 72)}
-TARGETS = ("Asterionella", "Ceratium_horridum+C._longipes", "Synedra+Thalassionema")
-DEBRIS = ("Crustaceae-part", "Detritus", "Faecal_pellet", "Fibers", "Remnant")
-COMBINED = ("harris-laplace", "entropy")
-SIDE, CROPS_A_FRAME, LEARNING, TESTING = 512, 8, 200, 100
+TARGETS = ("Aulacodiscus_argus", "Ceratium_horridum+C._longipes", "Paralia")
+COMBINED = ("entropy", "harris-laplace")
+SIDE, LEARNING, TESTING = 384, 500, 200
+# The crops in a frame, and how many random places each tries in search of a free one.
+CLUTTER = {"crowded": (6, 30), "heaped": (8, 1)}
 
 # A frame, and the mask of its target.
 Frame = tuple[np.ndarray, np.ndarray]
@@ -67,74 +69,80 @@ def compare(reference: Path, out: Path, name: str) -> None:
 
 
 class Clutter:
-    """Frames of crops at random places and quarter turns, which may overlap, on a real background with noise."""
+    """Frames of crops of any class at random places, turned and mirrored, on a real background with noise."""
 
-    def __init__(self, scene: Any, crops: Path, only_debris: bool, seed: int) -> None:
-        self._scene, self._transmission = scene.Scene(crops, seed=seed), scene.transmission
-        self._rng = np.random.default_rng(seed)
-        self._others = [
-            crop for label, crop in self._scene.crops if (label in DEBRIS if only_debris else label not in TARGETS)
-        ]
+    def __init__(self, scene: Any, sources: list[Path], name: str, seed: int) -> None:
+        scenes = [scene.Scene(source) for source in sources]
+        self._ground, self._transmission = scenes[0].ground, scene.transmission
+        self._crops, self._rng = [crop for each in scenes for crop in each.crops], np.random.default_rng(seed)
+        self._others = [crop for label, crop in self._crops if label not in TARGETS]
+        self._count, self._tries = CLUTTER[name]
 
     def frames(self, target: str | None, count: int) -> list[Frame]:
         """A target takes the place of one crop, so that the number of objects says nothing."""
-        own = [crop for label, crop in self._scene.crops if label == target]
+        own = [crop for label, crop in self._crops if label == target]
         return [self._frame(own[number % len(own)] if target else None) for number in range(count)]
 
     def _frame(self, target: np.ndarray | None) -> Frame:
-        rng, mask = self._rng, np.zeros((SIDE, SIDE), np.uint8)
-        top, left = rng.integers(np.subtract(self._scene.ground.shape, SIDE))
-        image = self._scene.ground[top : top + SIDE, left : left + SIDE].copy()
-        for number in range(CROPS_A_FRAME):
+        rng, mask, covered = self._rng, np.zeros((SIDE, SIDE), np.uint8), np.zeros((SIDE, SIDE), bool)
+        top, left = rng.integers(np.subtract(self._ground.shape, SIDE))
+        image = self._ground[top : top + SIDE, left : left + SIDE].copy()
+        for number in range(self._count):
             is_target = number == 0 and target is not None
             crop = np.rot90(target if is_target else self._others[rng.integers(len(self._others))], rng.integers(4))
-            y, x = rng.integers(np.subtract(SIDE, crop.shape))
-            place = np.s_[y : y + crop.shape[0], x : x + crop.shape[1]]
+            crop = crop[:: rng.choice((1, -1))]
+            corners = rng.integers(np.subtract(SIDE, crop.shape), size=(self._tries, 2))
+            places = [np.s_[y : y + crop.shape[0], x : x + crop.shape[1]] for y, x in corners]
+            place = min(places, key=lambda place: np.count_nonzero(covered[place]))
+            covered[place] = True
             image[place] *= self._transmission(crop)
             if is_target:
                 hull = cv2.convexHull(cv2.findNonZero(segment(np.ascontiguousarray(crop))))
-                cv2.fillConvexPoly(mask, hull + np.array([x, y], np.int32), 1)
+                cv2.fillConvexPoly(mask, hull + np.array([place[1].start, place[0].start], np.int32), 1)
         return (image + rng.normal(0, 2, image.shape)).clip(0, 255).round().astype(np.uint8), mask
 
 
 def parts(reference: Path, out: Path, name: str) -> None:
-    """Learns on frames of train.zip's crops, and tests on frames of test.zip's."""
-    scene, folder, only_debris = load_scene(reference), reference / "data/flowcam-lifewatch", name == "debris"
-    # Among other plankton, only the default is tried.
-    choices = [COMBINED, *([detector] for detector in DETECTORS if only_debris)]
-    found = {}
+    """Learns on frames of the train zips' crops, and tests on frames of test.zip's."""
+    scene, folder, frames = load_scene(reference), reference / "data/flowcam-lifewatch", {}
     for side, count in (("train", LEARNING), ("test", TESTING)):
-        clutter = Clutter(scene, folder / f"{side}.zip", only_debris, seed=count)
+        clutter = Clutter(scene, sorted(folder.glob(f"{side}*.zip")), name, seed=count)
         for target in (None, *TARGETS):
             (pictures := out / name / side / (target or "without")).mkdir(parents=True, exist_ok=True)
-            frames = clutter.frames(target, count)
-            for number, (image, _) in enumerate(frames):
+            frames[side, target] = clutter.frames(target, count)
+            for number, (image, _) in enumerate(frames[side, target]):
                 cv2.imwrite(str(pictures / f"{number}.png"), image)
-            for detector in DETECTORS if only_debris else COMBINED:
-                found[side, target, detector] = [_features(*frame, detector) for frame in frames]
 
-    for detectors, target in product(choices, TARGETS):
+    @cache
+    def found(side: str, kind: str | None, detector: str, as_paper: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [_features(*frame, detector, as_paper) for frame in frames[side, kind]]
+
+    choices = [(COMBINED, False), *(((detector,), False) for detector in DETECTORS), (COMBINED, True)]
+    for (detectors, as_paper), target in product(choices if name == "crowded" else choices[:1], TARGETS):
         learn, test = (
             [
                 [np.concatenate(column) for column in zip(*picture, strict=True)]
                 for kind in (target, None)
-                for picture in zip(*(found[side, kind, detector] for detector in sorted(detectors)), strict=True)
+                for picture in zip(*(found(side, kind, detector, as_paper) for detector in detectors), strict=True)
             ]
             for side in ("train", "test")
         )
-        for ranking in RANKINGS if only_debris else ["likelihood"]:
-            print(name, "+".join(detectors), target, ranking, _trial(learn, test, ranking), sep=" | ", flush=True)
+        bags, present = [bag for bag, _ in learn], np.repeat([True, False], LEARNING)
+        fitted, title = PartClassifier(as_paper=as_paper).fit(bags, present), (name, "+".join(detectors), target)
+        print(*title, "as paper" if as_paper else fitted.ranking, _trial(fitted, test), sep=" | ", flush=True)
+        if name == "crowded" and not as_paper:
+            fitted = PartClassifier(ranking="mutual-information").select(fitted.mixture_, bags, present)
+            print(*title, fitted.ranking, _trial(fitted, test), sep=" | ", flush=True)
 
 
-def _features(image: np.ndarray, mask: np.ndarray, detector: str) -> tuple[np.ndarray, np.ndarray]:
+def _features(image: np.ndarray, mask: np.ndarray, detector: str, as_paper: bool) -> tuple[np.ndarray, np.ndarray]:
     """The descriptors, and whether each one's centre lies on the target."""
-    regions, descriptors = local_features(image, [detector])
+    regions, descriptors = describe(image, [detector], as_paper)
     x, y = regions.centres.round().astype(int).clip(0, SIDE - 1).T
     return descriptors, mask[y, x] > 0
 
 
-def _trial(learn: list[Any], test: list[Any], ranking: str) -> str:
-    fitted = PartClassifier(ranking=ranking).fit([bag for bag, _ in learn], np.repeat([True, False], LEARNING))
+def _trial(fitted: PartClassifier, test: list[Any]) -> str:
     firing = fitted.firing([bag for bag, _ in test])
     scores = presence.judge(firing, np.repeat([True, False], TESTING), fitted.n_, fitted.p_)
     bags, on_target = (np.concatenate(column) for column in zip(*test[:TESTING], strict=True))
@@ -144,7 +152,7 @@ def _trial(learn: list[Any], test: list[Any], ranking: str) -> str:
     return " | ".join([*curves, f"as saved (n {fitted.n_}) {scores['accuracy']:.1%}", shares])
 
 
-STUDIES = {"lifewatch": compare, "pws": compare, "debris": parts, "plankton": parts}
+STUDIES = {"lifewatch": compare, "pws": compare, "crowded": parts, "heaped": parts}
 
 
 def main() -> None:

@@ -42,6 +42,7 @@ def parts() -> None:
 @click.option(
     "--parts", "most", type=click.IntRange(2, 4000), default=2000, show_default=True, help="The mixture's components."
 )
+@click.option("--as-paper", is_flag=True, help="Use plain SIFT, and cluster only half of the pictures with the target.")
 @seed
 @options.as_json
 def learn(
@@ -51,6 +52,7 @@ def learn(
     detectors: tuple[str, ...],
     ranking: str,
     most: int,
+    as_paper: bool,
     seed: int,
     as_json: bool,
 ) -> None:
@@ -64,7 +66,7 @@ def learn(
 
     check_folder(out)
     regions = sorted(set(detectors))
-    fitted = PartClassifier(most, ranking, seed).fit(*labelled_bags(having, lacking, regions))
+    fitted = PartClassifier(most, ranking, as_paper, seed).fit(*labelled_bags(having, lacking, regions, as_paper))
     write_whole(out, file.pack(file.Detector(regions, fitted)))
     if as_json:
         options.print_json({"model": str(out), "parts": len(fitted.mixture_.weights), "validation": fitted.validation_})
@@ -128,7 +130,7 @@ def evaluate(having: Path, lacking: Path, model: Path, plot: Path, as_json: bool
 
     check_folder(plot)
     regions, fitted = file.read(model)
-    bags, present = labelled_bags(having, lacking, regions)
+    bags, present = labelled_bags(having, lacking, regions, fitted.as_paper)
     scores = presence.judge(fitted.firing(bags), present, fitted.n_, fitted.p_)
     if as_json:
         options.print_json(scores | {"plot": str(plot)})

@@ -26,7 +26,7 @@ class Setup(NamedTuple):
 class Method(NamedTuple):
     build: Callable[[Setup], Any]  # an unfitted estimator that takes samples
     needs: tuple[str, ...]
-    pair_bytes: int = 0  # memory at its peak, for each pair of images
+    pair_bytes: int = 0  # memory at its peak, for each pair of images: as traced, rounded up
     note: str | None = None
 
 
@@ -41,15 +41,15 @@ METHODS = {
     "max-likelihood": _on_bags(lambda _: MaximumLikelihood()),
     "neighbours": _on_bags(lambda _: HausdorffNeighbours(), pair_bytes=16),
     "matching-kernel": _on_bags(lambda _: BagSVC(), pair_bytes=40),
-    "likelihood-kernel": _on_bags(lambda _: BagSVC([EXPECTED_LIKELIHOOD]), pair_bytes=40),
-    "hybrid-kernel": _on_bags(lambda _: BagSVC([0.1, 0.25]), pair_bytes=64),
+    "likelihood-kernel": _on_bags(lambda _: BagSVC([EXPECTED_LIKELIHOOD]), pair_bytes=32),
+    "hybrid-kernel": _on_bags(lambda _: BagSVC([0.1, 0.25]), pair_bytes=80),
     "mds": _on_bags(
-        lambda _: MdsSVC(), pair_bytes=40, note="It sees the test images, though not their labels, when it embeds."
+        lambda _: MdsSVC(), pair_bytes=32, note="It sees the test images, though not their labels, when it embeds."
     ),
     "dissimilarity": _on_bags(lambda s: DissimilaritySpace(random_state=s.seed), lambda _: vector_svm()),
     "vectors": Method(lambda _: make_pipeline(scaled_vectors(), vector_svm(rbf=True)), (VECTOR,)),
     "stacking": Method(lambda s: stacking(s.dimensions), (BAGS, VECTOR)),
-    "kernel-combination": Method(lambda s: KernelCombination(s.dimensions), (BAGS, VECTOR), pair_bytes=64),
+    "kernel-combination": Method(lambda s: KernelCombination(s.dimensions), (BAGS, VECTOR), pair_bytes=48),
     "concatenation": Method(lambda s: concatenation(s.dimensions, random_state=s.seed), (BAGS, VECTOR)),
     "daemon": Method(
         lambda _: DaemonDefault(),

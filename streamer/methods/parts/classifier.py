@@ -20,23 +20,28 @@ _MOST_CLUSTERED, _LEAST_FOR_PART = 80_000, 12
 class PartClassifier(ClassifierMixin, BaseEstimator):
     """Takes a bag of descriptors for each picture, perhaps empty, and whether the picture holds the target.
 
-    Half of the pictures with the target are clustered into parts. The others, and those without it, rank the parts and
-    settle n and p. Once fitted, `mixture_` has its components best first.
+    `as_paper`, half of the pictures with the target are clustered into parts, and the rest rank those and settle n and
+    p. By default all pictures do both, which is fair because the clustering then favours neither kind.
+    Once fitted, `mixture_` has its components best first.
     """
 
-    def __init__(self, parts: int = 2000, ranking: str = "likelihood", random_state: int = 0) -> None:
-        self.parts, self.ranking, self.random_state = parts, ranking, random_state
+    def __init__(
+        self, parts: int = 2000, ranking: str = "likelihood", as_paper: bool = False, random_state: int = 0
+    ) -> None:
+        self.parts, self.ranking, self.as_paper, self.random_state = parts, ranking, as_paper, random_state
 
     def fit(self, X: BagList, y: Integers) -> Self:
         present, rng = np.asarray(y, bool), np.random.default_rng(self.random_state)
         if min(present.sum(), (~present).sum()) < LEAST_PICTURES:
             raise InputError(f"Learning needs at least {LEAST_PICTURES} pictures with the target, and as many without.")
-        clustering = rng.permutation(np.flatnonzero(present))[: present.sum() // 2]
+        clustering = rest = np.arange(len(X))
+        if self.as_paper:
+            clustering = rng.permutation(np.flatnonzero(present))[: present.sum() // 2]
+            rest = np.setdiff1d(rest, clustering)
         pooled = rng.permutation(np.concatenate([X[row] for row in clustering]))[:_MOST_CLUSTERED]
         if (parts := min(self.parts, len(pooled) // _LEAST_FOR_PART)) < 2:
-            raise InputError("The pictures with the target show too little detail to learn from. Give more of them.")
-        mixture, rest = fit_mixture(pooled, parts, self.random_state), np.setdiff1d(np.arange(len(X)), clustering)
-        return self._select(mixture, [X[row] for row in rest], present[rest])
+            raise InputError("The pictures show too little detail to learn from. Give more of them.")
+        return self.select(fit_mixture(pooled, parts, self.random_state), [X[row] for row in rest], present[rest])
 
     def restore(self, mixture: Mixture, n: int, p: int) -> Self:
         """Become fitted, with these parts, best first."""
@@ -58,7 +63,8 @@ class PartClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: BagList) -> Integers:
         return self.decision_function(X) > 0
 
-    def _select(self, mixture: Mixture, bags: BagList, present: Integers) -> Self:
+    def select(self, mixture: Mixture, bags: BagList, present: Integers) -> Self:
+        """The second half of `fit`: rank the parts of a given mixture, and settle n and p."""
         posteriors, parts = Posteriors(mixture), len(mixture.weights)
         sums, counts = np.zeros((len(bags), parts)), np.zeros((len(bags), parts), int)
         for row, bag in enumerate(bags):

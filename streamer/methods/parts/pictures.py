@@ -11,8 +11,8 @@ from tqdm import tqdm
 
 from streamer.errors import InputError
 from streamer.imaging.decode import crop_pixels
+from streamer.methods.parts.describe import describe
 from streamer.methods.parts.file import Detector
-from streamer.methods.regions import local_features
 from streamer.methods.regions.patches import Regions
 from streamer.pipeline.files import image_files
 from streamer.records import Floats, Image, Integers
@@ -46,18 +46,21 @@ def _decoded(files: list[tuple[str, Callable[[], bytes]]]) -> Iterator[tuple[str
             yield name, None
 
 
-def labelled_bags(having: Path, lacking: Path, detectors: Sequence[str]) -> tuple[list[Floats], Integers]:
+def labelled_bags(
+    having: Path, lacking: Path, detectors: Sequence[str], as_paper: bool
+) -> tuple[list[Floats], Integers]:
     """The descriptors of each picture, and whether it is one of those `having` the target."""
     sides = []
     for path, found in [(path, read_pictures([path])) for path in (having, lacking)]:
-        sides.append([local_features(picture, detectors).descriptors for _, picture in found if picture is not None])
+        pictures = (picture for _, picture in found if picture is not None)
+        sides.append([describe(picture, detectors, as_paper).descriptors for picture in pictures])
         if not sides[-1]:
             raise InputError(f"None of the images in {path} can be read.")
     return [*sides[0], *sides[1]], np.repeat([True, False], [len(side) for side in sides])
 
 
 def look(detector: Detector, picture: Image) -> Sighting:
-    regions, descriptors = local_features(picture, detector.regions)
+    regions, descriptors = describe(picture, detector.regions, detector.classifier.as_paper)
     selected = regions.take(detector.classifier.ranks(descriptors) < detector.classifier.n_)
     return Sighting(len(selected.centres) >= detector.classifier.p_, selected)
 

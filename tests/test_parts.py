@@ -12,6 +12,7 @@ from streamer.cli.parts import parts
 from streamer.errors import InputError
 from streamer.methods.parts import file, presence, ranking
 from streamer.methods.parts.classifier import PartClassifier
+from streamer.methods.parts.describe import LOOKS, describe
 from streamer.methods.parts.mixture import ADDED_VARIANCE, Mixture, Posteriors, em_step
 from streamer.methods.parts.pictures import labelled_bags
 
@@ -105,16 +106,36 @@ def test_a_saved_detector_is_right_on_new_pictures(learnt, use, capsys):
 
 
 def test_the_marks_fall_on_the_target(learnt, use, capsys):
-    use("mark", "new-with/0.png", "new-without/0.png", "--out", "marked", "--json")
+    use("mark", "new-with", "new-without/0.png", "--out", "marked", "--json")
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    assert [(row["present"], row["marked"]) for row in rows] == [
-        (True, "marked/0.parts.png"),
-        (False, "marked/0-2.parts.png"),
-    ]
-    assert len(rows[0]["regions"]) == rows[0]["firing"]
-    assert np.mean([region["x"] < 90 for region in rows[0]["regions"]]) > 0.9
-    picture = cv2.imread(str(learnt / rows[0]["marked"])).astype(int)
-    assert np.mean(np.nonzero(picture[:, :, 2] - picture[:, :, 0] > 100)[1] < 90) > 0.8
+    assert [row["present"] for row in rows] == [True] * 8 + [False]
+    assert (rows[0]["marked"], rows[8]["marked"]) == ("marked/0.parts.png", "marked/0-2.parts.png")
+    assert [len(row["regions"]) for row in rows] == [row["firing"] for row in rows]
+    assert np.mean([region["x"] < 90 for row in rows for region in row["regions"]]) > 0.9
+    pictures = np.vstack([cv2.imread(str(learnt / row["marked"])) for row in rows]).astype(int)
+    assert np.mean(np.nonzero(pictures[:, :, 2] - pictures[:, :, 0] > 100)[1] < 90) > 0.8
+
+
+def test_the_method_as_published(learnt, tmp_path, capsys):
+    folders, model = [str(learnt / name) for name in ("with", "without")], tmp_path / "plain.parts"
+    flags = "--as-paper", "--detector", "harris-affine", "--ranking", "mutual-information", "--parts", "12", "--json"
+    parts(["learn", *folders, "--out", str(model), *flags], standalone_mode=False)
+    validation, detector = json.loads(capsys.readouterr().out)["validation"], file.read(model)
+    assert (validation["with"], validation["without"], validation["accuracy"] > 0.9) == (12, 24, True)
+    assert (detector.regions, detector.classifier.mixture_.means.shape) == (["harris-affine"], (12, 128))
+
+
+def test_size_and_shade_are_added_to_sift():
+    y, x = np.mgrid[-60:61, -60:61]
+    small, large, faint = (
+        describe(
+            (200 - depth * np.exp(-(x * x + y * y) / 2 / sigma**2)).round().astype(np.uint8), ["harris-laplace"]
+        ).descriptors[0]
+        for sigma, depth in ((3, 160), (6, 160), (6, 80))
+    )
+    assert np.linalg.norm(small[:128]) == approx(1)
+    assert (large - small)[128:] / LOOKS == approx([math.log(2), 0, 0], abs=0.04)
+    assert (faint[129] / large[129], (large - faint)[130] / LOOKS[2]) == approx((0.5, math.log(2)), abs=0.02)
 
 
 def test_a_damaged_picture_is_named_and_the_rest_are_marked(learnt):

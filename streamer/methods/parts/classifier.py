@@ -34,7 +34,8 @@ class PartClassifier(ClassifierMixin, BaseEstimator):
         present, rng = np.asarray(y, bool), np.random.default_rng(self.random_state)
         if min(present.sum(), (~present).sum()) < LEAST_PICTURES:
             raise InputError(f"Learning needs at least {LEAST_PICTURES} pictures with the target, and as many without.")
-        clustering = rest = np.arange(len(X))
+        clustering: Integers = np.arange(len(X))
+        rest = clustering
         if self.as_paper:
             clustering = rng.permutation(np.flatnonzero(present))[: present.sum() // 2]
             rest = np.setdiff1d(rest, clustering)

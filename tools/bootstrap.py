@@ -38,7 +38,7 @@ def main() -> int:
     # Ctrl-C is for the command, which finishes its work first.
     signal.signal(signal.SIGINT, lambda *_: None)
     if command == "test":
-        return subprocess.call([PYTHON, "-m", "pytest", *arguments], cwd=PROJECT)
+        return subprocess.call([PYTHON, "-m", "pytest", "-n", "2", "--dist", "loadfile", *arguments], cwd=PROJECT)
     return subprocess.call([PYTHON, "-m", "streamer", command, *arguments])
 
 

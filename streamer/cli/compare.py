@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamer.cli import options
-from streamer.cli.models import check_folder, write_whole
+from streamer.cli.models import check_folder
+from streamer.whole import write_whole
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -10,17 +10,11 @@ import click
 
 from streamer.cli import options
 from streamer.errors import InputError
-from streamer.exports.whole import whole_file
+from streamer.whole import write_whole
 
 log = logging.getLogger(__name__)
 _model = click.option("--model", metavar="M", required=True, help=options.model_help)
 _out = click.option("--out", metavar="M", type=options.FILE, required=True, help="The model file to write.")
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """In one step, so that a daemon which reloads never reads half a model."""
-    with whole_file(path) as partial:
-        partial.write_bytes(data)
 
 
 def check_folder(path: Path) -> None:

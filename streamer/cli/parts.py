@@ -8,9 +8,10 @@ import click
 
 from streamer.cli import options
 from streamer.cli.compare import REGION_DETECTORS, seed
-from streamer.cli.models import check_folder, write_whole
+from streamer.cli.models import check_folder
 from streamer.errors import InputError
 from streamer.records import Json
+from streamer.whole import write_whole
 
 _sides = options.together(
     click.argument("having", metavar="WITH", type=options.PATH),

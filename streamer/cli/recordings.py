@@ -89,7 +89,7 @@ def process(
     """
     import sys
 
-    from streamer.alerts import Board, about_run
+    from streamer.alerts.board import Board, about_run
     from streamer.daemon import setup
     from streamer.exports import sheets
     from streamer.pipeline import offline

@@ -6,8 +6,8 @@ import click
 
 from streamer.cli import options
 from streamer.cli.logs import printable
-from streamer.cli.models import write_whole
 from streamer.records import Json
+from streamer.whole import write_whole
 
 
 @click.command()

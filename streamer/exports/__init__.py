@@ -6,7 +6,7 @@ from pathlib import Path
 from streamer.errors import InputError
 from streamer.exports.choice import FORMATS, Choice, Exported
 from streamer.exports.metadata import Metadata
-from streamer.exports.whole import whole_file
+from streamer.whole import whole_file
 
 __all__ = ["FORMATS", "Choice", "Exported", "Metadata", "export"]
 

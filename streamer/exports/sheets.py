@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from streamer.exports.whole import whole_file
 from streamer.records import Json
+from streamer.whole import whole_file
 
 WriteRows = Callable[[Iterable[Sequence[object]]], None]
 

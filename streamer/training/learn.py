@@ -14,6 +14,7 @@ from streamer.imaging.measure import Shape
 from streamer.records import Image, Integers
 from streamer.training.augment import vary
 from streamer.training.network import Classifier
+from streamer.whole import whole_file
 
 BATCH = 256
 _CHECKPOINT_STEPS = 1000
@@ -75,7 +76,6 @@ def learn(
             optimiser.step()
             schedule.step()
         if checkpoint and ((step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == steps):
-            partial = checkpoint.with_suffix(".partial")
-            torch.save([part.state_dict() for part in state], partial)
-            partial.replace(checkpoint)
+            with whole_file(checkpoint) as partial, partial.open("wb") as file:
+                torch.save([part.state_dict() for part in state], file)
     model.eval()

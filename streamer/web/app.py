@@ -22,8 +22,6 @@ from streamer.web.guard import Guard
 from streamer.web.site import Site
 
 _MOST_BODY_BYTES = 2**20
-# These only read the snapshot, so they answer even while every thread waits for a helper.
-_INSTANT = (routes.status, routes.health, routes.counts)
 
 
 def application(site: Site, token: str | None, names: Iterable[str]) -> Starlette:
@@ -58,7 +56,7 @@ def _endpoint(site: Site, function: Callable[[Site, Any], Any]) -> Callable[[Req
                 given = msgspec.convert(values, kind, strict=False)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise InputError(f"The request is not valid: {error}.") from error
-        answer = function(site, given) if function in _INSTANT else await run_in_threadpool(function, site, given)
+        answer = function(site, given) if function in routes.INSTANT else await run_in_threadpool(function, site, given)
         return answer if isinstance(answer, Response) else _json({} if answer is None else answer)
 
     return endpoint

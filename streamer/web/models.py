@@ -11,6 +11,7 @@ import msgspec
 from streamer.errors import InputError
 from streamer.records import Json
 from streamer.store import people
+from streamer.whole import write_whole
 
 if TYPE_CHECKING:
     from streamer.model.classifier import Model
@@ -74,7 +75,7 @@ class Models:
 
     def keep(self, comparison: Json) -> None:
         """Keep what `teach` said of a new model beside it."""
-        self._path(comparison["model"]).with_suffix(".json").write_bytes(msgspec.json.encode(comparison))
+        write_whole(self._path(comparison["model"]).with_suffix(".json"), msgspec.json.encode(comparison))
 
     def describe(self) -> Json:
         taught = []

@@ -32,6 +32,11 @@ def whole_file(path: Path, overwrite: bool = True) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_whole(path: Path, data: bytes) -> None:
+    with whole_file(path) as partial:
+        partial.write_bytes(data)
+
+
 def _check(path: Path, overwrite: bool) -> None:
     if not overwrite and path.exists():
         raise InputError(f"{path} exists already. Give another name, or --overwrite.")

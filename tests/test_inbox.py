@@ -1,3 +1,4 @@
+import threading
 from collections import Counter
 from itertools import pairwise
 
@@ -39,6 +40,16 @@ def test_frames_that_overflow_during_a_pause_leave_no_long_gap():
     kept = [arrival.message.header.seq for arrival in take_all(inbox, 0) if not arrival.shed]
     assert 50 <= len(kept) <= 100
     assert max(later - earlier for earlier, later in pairwise([-1, *kept, 400])) <= 16
+
+
+def test_gathering_ends_before_anything_would_be_shed():
+    inbox = Inbox(1, 10**6)
+    sender = threading.Timer(0.05, lambda: [arrive(inbox, 0, seq) for seq in range(12)])
+    sender.start()
+    inbox.gather(3600)
+    assert len(inbox) >= 1
+    sender.join()
+    assert [arrival.shed for arrival in take_all(inbox, 0)] == [False] * 12
 
 
 def test_frames_that_are_too_old_are_shed():

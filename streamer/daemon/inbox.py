@@ -13,6 +13,7 @@ MOST_LAG_S = 1.6
 _THIN_FROM = 0.65
 # At the limit, each frame that is analysed stands for this share of the queue.
 _THIN_MOST = 0.1
+_GATHER_MOST = 0.1
 # A full lane keeps at most this share of its frames.
 _KEEP = 0.75
 # A shed frame's header still waits its turn, so that the ledger sees frames in order.
@@ -46,6 +47,7 @@ class Inbox:
         self.budget_bytes = budget_bytes
         self._lanes = [_Lane() for _ in range(feeds)]
         self._ready = threading.Condition()
+        self._filling = threading.Event()
         self._served_s = 0.0
 
     def __len__(self) -> int:
@@ -76,6 +78,14 @@ class Inbox:
                 _shed(lane, arrival)
             lane.waiting.append(arrival)
             self._ready.notify()
+            if lane.payload_bytes > _GATHER_MOST * room:
+                self._filling.set()
+
+    def gather(self, seconds: float) -> None:
+        """If nothing is waiting, let messages collect for so long, or until they take up some of their room."""
+        self._filling.clear()
+        if not len(self):
+            self._filling.wait(seconds)
 
     def wait(self, seconds: float) -> bool:
         with self._ready:

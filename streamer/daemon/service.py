@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 _TICK_S = 1.0
 # Results are stored sooner than that when a run ends or they pile up, but never more often than this.
 _SOONEST_S = 0.1
+# Frames taken a few at a time find their background and code in the cache. None is kept from a publication for that.
+_GATHER_S = 0.07
 _PUBLISH_QUEUE = 2000
 _REMEMBERED_COUNTS = 128
 
@@ -90,6 +92,8 @@ class Daemon:
     def _loop(self) -> None:
         published, due = 0.0, time.monotonic()
         while not self.stop:
+            if due - time.monotonic() > 2 * _GATHER_S:
+                self._inbox.gather(_GATHER_S)
             if self._inbox.wait(min(due - time.monotonic(), _SOONEST_S)):
                 self._work()
             now = time.monotonic()

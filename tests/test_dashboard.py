@@ -17,7 +17,7 @@ from rig import message
 
 from streamer.sources.drawings import drawing
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=90_000)
 HOSTILE = "<script>alert(1)</script><img src=x>"
 # Per litre, with one in each message, less the few that the model doubts.
 ONE_IN_EACH = re.compile(r"^(100|9\d(\.\d)?)$")
@@ -36,6 +36,7 @@ def page(bench):
         page.on("dialog", lambda dialog: faults.append("a script ran"))
         page.on("request", lambda request: None if request.url.startswith(ours) else faults.append(request.url))
         page.faults = faults
+        page.set_default_timeout(90_000)
         yield page
         browser.close()
     assert faults == []

@@ -1,4 +1,4 @@
-"""Long work that the page asks for: retraining and reclassifying. Each is a command, run at the lowest priority."""
+"""Long work that the page asks for: retraining and reclassifying. Each is a command, run at a low priority."""
 
 import subprocess
 import threading
@@ -10,7 +10,8 @@ from streamer.errors import InputError
 from streamer.records import Json
 from streamer.web.helper import start_gently
 
-_LOWEST = 19
+# A tenth of a core that the pipeline wants, so that a job ends even on a busy computer.
+_NICENESS = 10
 
 
 class Jobs:
@@ -27,7 +28,7 @@ class Jobs:
                 raise InputError(f"`{self.status['command']}` is still running. Wait until it has finished.")
             self._process = start_gently(
                 ["-m", "streamer", command, "--json", *arguments],
-                _LOWEST,
+                _NICENESS,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )

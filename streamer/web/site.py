@@ -26,7 +26,7 @@ class Site:
         self.folder, self.models, self.jobs = folder.resolve(), models, Jobs()
         self.snapshot: Snapshot | None = None  # None without a daemon
         self.acknowledged: set[tuple[str, str, float]] = set()
-        self.views, self.gallery, self.exports = (Helper(self.folder, niceness) for niceness in (3, 8, 19))
+        self.views, self.gallery, self.exports = (Helper(self.folder, niceness) for niceness in (3, 6, 10))
 
     def data_time(self) -> float:
         """Now, by the clock of the frames if any are coming."""

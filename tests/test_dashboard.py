@@ -202,8 +202,10 @@ def test_a_stored_run_gets_its_first_model_and_is_reclassified(bench, page):
     bench.view()
     page.goto(f"http://{bench.http}/#teach")
     name_the_first_group(page, "ring")
-    while "with 30 unknowns" not in page.inner_text("#lesson"):
+    expect(page.locator("#gallery .tile").first).to_be_visible()
+    if "with 30 unknowns" not in page.inner_text("#lesson"):
         page.click("#next")
+    expect(page.locator("#lesson")).to_contain_text("with 30 unknowns")
     name_the_first_group(page, "rod")
     page.click("#retrain")
     page.click("text=Use this model")

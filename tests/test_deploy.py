@@ -38,7 +38,7 @@ def test_the_bundle_installs_upgrades_and_rolls_back_with_no_index(tmp_path):
     run(sys.executable, "-B", PROJECT / "deploy/bundle.py", bundle)
     install = sys.executable, bundle / "install.py", "--prefix", prefix, "--no-service"
     ashore = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
-    aboard = {"env": ashore | {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}, "cwd": tmp_path}
+    aboard = {"env": ashore | {"PIP_NO_INDEX": "1", "PIP_COMPILE": "0", "PIP_CONFIG_FILE": os.devnull}, "cwd": tmp_path}
     assert "no earlier release" in run(*install, "--rollback", status=1, **aboard)
     run(*install, **aboard)
     first = (prefix / "current").resolve()

@@ -14,6 +14,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parent.parent
 VENV = PROJECT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+IN_PARALLEL = "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"
 
 
 def install(extra: str) -> None:
@@ -38,7 +39,7 @@ def main() -> int:
     # Ctrl-C is for the command, which finishes its work first.
     signal.signal(signal.SIGINT, lambda *_: None)
     if command == "test":
-        return subprocess.call([PYTHON, "-m", "pytest", "-n", "2", "--dist", "loadfile", *arguments], cwd=PROJECT)
+        return subprocess.call([PYTHON, "-m", "pytest", *IN_PARALLEL, *arguments], cwd=PROJECT)
     return subprocess.call([PYTHON, "-m", "streamer", command, *arguments])
 
 

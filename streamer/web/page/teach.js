@@ -47,12 +47,13 @@ function showTicks() {
   showObject();
 }
 
-function show(found, tickAll) {
+function show(found, tickAll, otherwise = NOTHING[order] ?? "No crops here yet.") {
   [items, current, ticked] = [found, 0, new Set(tickAll ? found.keys() : [])];
   const tiles = items.map((item, i) => el("div.tile", { role: "option", onclick: () => tick((current = i)) }, crop(item, 132),
     el("p", item.person_label ?? (item.counted_as === "unknown" ? "unknown" : `${percent(item.probability)} ${item.label}`))));
-  $("#gallery").replaceChildren(...(tiles.length ? tiles : [empty(NOTHING[order] ?? "No crops here yet.")]));
-  $("#gallery").focus({ preventScroll: true });
+  $("#gallery").replaceChildren(...(tiles.length ? tiles : [empty(otherwise)]));
+  // Letters meant for a name must never become commands.
+  if (!document.activeElement.matches("input")) $("#gallery").focus({ preventScroll: true });
   showTicks();
 }
 
@@ -71,6 +72,8 @@ async function load(wanted = order) {
   choice($("#order"), ORDERS, order, load);
   $("#of").hidden = !["doubt", "newest", "labelled"].includes(order);
   const number = ++loads;
+  // Nothing can be named while it is about to be replaced.
+  show([], false, "Looking");
   await showProgress();
   const of = $("#of").hidden ? null : $("#of").value || (order === "labelled" ? labelled[0] : null);
   const size = screenful();
@@ -119,8 +122,11 @@ async function give(nameOf) {
 
 async function undo() {
   if (!sittings.length) return;
-  await post("undo", { sitting: sittings.at(-1) });
-  sittings.pop();
+  const sitting = sittings.pop();
+  await post("undo", { sitting }).catch((error) => {
+    sittings.push(sitting);
+    throw error;
+  });
   toast("Undone.");
   await load();
 }
@@ -165,6 +171,7 @@ $("#name").onkeydown = ({ key }) => key === "Escape" ? $("#gallery").focus() : u
 $("#naming").onsubmit = (event) => {
   event.preventDefault();
   const name = $("#name").value.trim();
+  $("#gallery").focus({ preventScroll: true });
   // A slip of the shift key must not make a second class.
   if (name) give(() => classes.find((known) => known.toLowerCase() === name.toLowerCase()) ?? name);
 };

@@ -1,9 +1,6 @@
 """The `streamer` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
-import atexit
-import gc
 import logging
-import os
 import sqlite3
 import sys
 
@@ -11,6 +8,7 @@ import click
 
 from streamer import __version__
 from streamer.cli import compare, export, live, logs, models, operate, parts, recordings, reprocess, teach
+from streamer.cli.tuning import tune_process
 from streamer.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -20,8 +18,7 @@ log = logging.getLogger(__name__)
 @click.version_option(__version__, prog_name="streamer")
 def cli() -> None:
     """Live plankton abundance from a VPR, FlowCam or IFCB. Start with `streamer demo`."""
-    # A BLAS thread for every core would spin beside the pipeline, and slows training whenever a core is busy.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune_process()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logs.start()
 
@@ -40,9 +37,6 @@ for command in (
 
 
 def main() -> None:
-    # The pipeline makes many small records and no cycles, and at exit nothing is worth collecting.
-    gc.set_threshold(10_000)
-    atexit.register(gc.freeze)
     try:
         cli()
     except InputError as error:

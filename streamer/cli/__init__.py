@@ -33,6 +33,8 @@ for command in (
     *(compare.compare, parts.parts),
     *(operate.status, operate.check, operate.backup, operate.keys),
 ):
+    # Wrapped in the list of commands, where click would cut it short.
+    command.short_help = command.get_short_help_str(limit=200)
     cli.add_command(command)
 
 

@@ -44,4 +44,6 @@ def test_every_setting_is_documented_and_every_documented_flag_exists():
     assert [name for kind in kinds for name in kind.__struct_fields__ if name not in text] == []
     assert [path for path in routes.READS | routes.CHANGES if path not in text] == []
     for command, rest in re.findall(r"(?:^|`)streamer ([a-z]+) ([^`\n#&]*--[^`\n#&]*)", text, re.MULTILINE):
-        assert set(re.findall(r"--[a-z-]+", rest)) <= {flag for p in cli.commands[command].params for flag in p.opts}
+        found = cli.commands[command]
+        found = getattr(found, "commands", {}).get(rest.split()[0], found)
+        assert set(re.findall(r"--[a-z-]+", rest)) <= {flag for p in found.params for flag in p.opts}

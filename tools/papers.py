@@ -33,9 +33,13 @@ from streamer.methods.segmentation import segment
 SETS = {"lifewatch": ("flowcam-lifewatch/samples.zip", 13, 77), "pws": ("darkfield-pws/train.zip", 14, 72)}
 TARGETS = ("Aulacodiscus_argus", "Ceratium_horridum+C._longipes", "Paralia")
 COMBINED = ("entropy", "harris-laplace")
-SIDE, LEARNING, TESTING = 384, 500, 200
-# The crops in a frame, and how many random places each tries in search of a free one.
-CLUTTER = {"crowded": (6, 30), "heaped": (8, 1)}
+# A frame's side, its crops, and how many random places each crop tries in search of a free one.
+SIDE, CROPS, TRIES = 384, 6, 30
+# Frames of each kind to learn from and to test on, parts, and the detectors to try, each with or without --as-paper.
+PARTS = {
+    "parts": (500, 200, 2000, [(COMBINED, False)]),
+    "detectors": (200, 100, 500, [*(((name,), False) for name in DETECTORS), (COMBINED, False), (COMBINED, True)]),
+}
 
 # A frame, and the mask of its target.
 Frame = tuple[np.ndarray, np.ndarray]
@@ -71,12 +75,11 @@ def compare(reference: Path, out: Path, name: str) -> None:
 class Clutter:
     """Frames of crops of any class at random places, turned and mirrored, on a real background with noise."""
 
-    def __init__(self, scene: Any, sources: list[Path], name: str, seed: int) -> None:
+    def __init__(self, scene: Any, sources: list[Path], seed: int) -> None:
         scenes = [scene.Scene(source) for source in sources]
         self._ground, self._transmission = scenes[0].ground, scene.transmission
         self._crops, self._rng = [crop for each in scenes for crop in each.crops], np.random.default_rng(seed)
         self._others = [crop for label, crop in self._crops if label not in TARGETS]
-        self._count, self._tries = CLUTTER[name]
 
     def frames(self, target: str | None, count: int) -> list[Frame]:
         """A target takes the place of one crop, so that the number of objects says nothing."""
@@ -87,11 +90,11 @@ class Clutter:
         rng, mask, covered = self._rng, np.zeros((SIDE, SIDE), np.uint8), np.zeros((SIDE, SIDE), bool)
         top, left = rng.integers(np.subtract(self._ground.shape, SIDE))
         image = self._ground[top : top + SIDE, left : left + SIDE].copy()
-        for number in range(self._count):
+        for number in range(CROPS):
             is_target = number == 0 and target is not None
             crop = np.rot90(target if is_target else self._others[rng.integers(len(self._others))], rng.integers(4))
             crop = crop[:: rng.choice((1, -1))]
-            corners = rng.integers(np.subtract(SIDE, crop.shape), size=(self._tries, 2))
+            corners = rng.integers(np.subtract(SIDE, crop.shape), size=(TRIES, 2))
             places = [np.s_[y : y + crop.shape[0], x : x + crop.shape[1]] for y, x in corners]
             place = min(places, key=lambda place: np.count_nonzero(covered[place]))
             covered[place] = True
@@ -105,8 +108,9 @@ class Clutter:
 def parts(reference: Path, out: Path, name: str) -> None:
     """Learns on frames of the train zips' crops, and tests on frames of test.zip's."""
     scene, folder, frames = load_scene(reference), reference / "data/flowcam-lifewatch", {}
-    for side, count in (("train", LEARNING), ("test", TESTING)):
-        clutter = Clutter(scene, sorted(folder.glob(f"{side}*.zip")), name, seed=count)
+    learning, testing, most, choices = PARTS[name]
+    for side, count in (("train", learning), ("test", testing)):
+        clutter = Clutter(scene, sorted(folder.glob(f"{side}*.zip")), seed=count)
         for target in (None, *TARGETS):
             (pictures := out / name / side / (target or "without")).mkdir(parents=True, exist_ok=True)
             frames[side, target] = clutter.frames(target, count)
@@ -117,8 +121,7 @@ def parts(reference: Path, out: Path, name: str) -> None:
     def found(side: str, kind: str | None, detector: str, as_paper: bool) -> list[tuple[np.ndarray, np.ndarray]]:
         return [_features(*frame, detector, as_paper) for frame in frames[side, kind]]
 
-    choices = [(COMBINED, False), *(((detector,), False) for detector in DETECTORS), (COMBINED, True)]
-    for (detectors, as_paper), target in product(choices if name == "crowded" else choices[:1], TARGETS):
+    for (detectors, as_paper), target in product(choices, TARGETS):
         learn, test = (
             [
                 [np.concatenate(column) for column in zip(*picture, strict=True)]
@@ -127,10 +130,10 @@ def parts(reference: Path, out: Path, name: str) -> None:
             ]
             for side in ("train", "test")
         )
-        bags, present = [bag for bag, _ in learn], np.repeat([True, False], LEARNING)
-        fitted, title = PartClassifier(as_paper=as_paper).fit(bags, present), (name, "+".join(detectors), target)
+        bags, present = [bag for bag, _ in learn], np.repeat([True, False], learning)
+        fitted, title = PartClassifier(most, as_paper=as_paper).fit(bags, present), (name, "+".join(detectors), target)
         print(*title, "as paper" if as_paper else fitted.ranking, _trial(fitted, test), sep=" | ", flush=True)
-        if name == "crowded" and not as_paper:
+        if not as_paper:
             fitted = PartClassifier(ranking="mutual-information").select(fitted.mixture_, bags, present)
             print(*title, fitted.ranking, _trial(fitted, test), sep=" | ", flush=True)
 
@@ -144,15 +147,15 @@ def _features(image: np.ndarray, mask: np.ndarray, detector: str, as_paper: bool
 
 def _trial(fitted: PartClassifier, test: list[Any]) -> str:
     firing = fitted.firing([bag for bag, _ in test])
-    scores = presence.judge(firing, np.repeat([True, False], TESTING), fitted.n_, fitted.p_)
-    bags, on_target = (np.concatenate(column) for column in zip(*test[:TESTING], strict=True))
+    scores = presence.judge(firing, np.repeat([True, False], len(test) // 2), fitted.n_, fitted.p_)
+    bags, on_target = (np.concatenate(column) for column in zip(*test[: len(test) // 2], strict=True))
     selected = fitted.ranks(bags) < fitted.n_
     curves = (f"{k} p {scores[k]['p']}: {scores[k]['equal_error_accuracy']:.1%}" for k in ("ideal", "estimated"))
     shares = f"on target {on_target[selected].mean():.0%} of selected, {on_target.mean():.0%} of all"
     return " | ".join([*curves, f"as saved (n {fitted.n_}) {scores['accuracy']:.1%}", shares])
 
 
-STUDIES = {"lifewatch": compare, "pws": compare, "crowded": parts, "heaped": parts}
+STUDIES = {"lifewatch": compare, "pws": compare, "parts": parts, "detectors": parts}
 
 
 def main() -> None:

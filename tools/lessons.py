@@ -122,10 +122,11 @@ def add_classes(title: str, old: Model | None, water: Crops, scored: Crops, name
         new, _ = teach(folder, old)
         seconds, after = time.process_time() - began, counted_as(new, scored)
         gained = np.sum(familiar & (after == answers)) - np.sum(familiar & (before == answers))
+        overall = np.mean(after == answers) - np.mean(before == answers)
         for name in taught:
             right = np.sum((answers == name) & (after == name))
             rates = right / np.sum(answers == name), right / max(1, np.sum(after == name))
-            results[trial].append((*rates, 100 * gained / max(1, familiar.sum()), seconds))
+            results[trial].append((*rates, 100 * gained / max(1, familiar.sum()), 100 * overall, seconds))
         return new
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -143,10 +144,10 @@ def add_classes(title: str, old: Model | None, water: Crops, scored: Crops, name
                     lesson("and then one screen of its doubtful objects", taught)
     print(f"{title}: {', '.join(names)}")
     for trial, rows in results.items():
-        means = "recall {:.2f}, precision {:.2f}, old classes {:+.1f} points, {:.1f} CPU-s".format(
+        means = "recall {:.2f}, precision {:.2f}, old classes {:+.1f} points, all {:+.1f}, {:.1f} CPU-s".format(
             *np.mean(rows, axis=0)
         )
-        print(f"  {trial}: {means};", *(f"{row[0]:.2f}/{row[1]:.2f}" for row in rows), flush=True)
+        print(f"  {trial}: {means};", *("{0:.2f}/{1:.2f}/{3:+.1f}".format(*row) for row in rows), flush=True)
 
 
 def water_with(old: Crops, new: Set) -> Crops:

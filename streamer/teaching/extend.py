@@ -29,6 +29,7 @@ _PROTOTYPES_EACH = 4
 _LEAST_PRIOR, _MOST_PRIOR = 0.005, 0.5
 # For a first model, the shipped model's classes stand for organisms yet to come, unless they are this like a label.
 _SAME_ORGANISM = 0.8
+_BLURRED = 0.5
 
 
 def teachable(material: Material, known: list[str]) -> list[str]:
@@ -50,7 +51,8 @@ class Extension:
         self.before = assess(db, base, material.ids)
         self._labelled = take(self.before, slice(len(self._truth)))
         self._examples = self._gather_examples()
-        self._graph = lesson.fit(self._examples, self._screen)
+        self._graph, blur = lesson.fit(self._examples, self._screen)
+        self.blurred = [name for name, each in zip(self.taught, blur, strict=True) if each > _BLURRED]
         self.after = blend(self.before, _run(self._graph, self.before.vectors), self._columns)
 
     def cross_validate(self) -> None:
@@ -59,7 +61,7 @@ class Extension:
         self._shares = np.zeros((len(kinds), len(self.taught) + 1), np.float32)
         self.held = np.zeros(len(kinds), bool)
         for fold in split.folds(split.ranks(list(self._labelled.vectors), kinds), kinds):
-            graph = lesson.fit(self._examples.take(~fold), self._screen)
+            graph = lesson.fit(self._examples.take(~fold), self._screen).graph
             self._shares[fold] = _run(graph, self._labelled.vectors[fold])
             self.held |= fold
         self.verdicts = counted(blend(self._labelled, self._shares, self._columns))
@@ -116,7 +118,6 @@ class Extension:
             directions[:count],
             self._truth[:, None] == self._columns,
             believed[:, self._columns],
-            known[:count],
             directions[count:],
             known[count:],
             centres,

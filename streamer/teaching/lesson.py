@@ -2,7 +2,8 @@
 
 Its scores fall to zero away from the labelled crops, which leaves the rest of the model as it was. People label a few
 of a new organism and leave most of it among the unlabelled crops, so those cannot all be taken for something else. The
-ones most like the labels join the class, and it then spreads to their neighbours until it meets a gap.
+ones most like the labels join the class, and it then spreads to their neighbours until it meets a gap. Where there is
+no gap, nothing says where the class ends and its look-alikes begin, so it spreads less and needs more to claim a crop.
 """
 
 from typing import NamedTuple
@@ -22,13 +23,22 @@ _MOST_LABELLED, _MOST_NEAR, _MOST_OTHERS = 384, 256, 128
 _RIDGE, _SEEDING_RIDGE = 1.0, 10.0
 # Beside one unlabelled crop. A class centre stands for all of an old class, which this folder may lack.
 _LABEL_WEIGHT, _CENTRE_WEIGHT = 4.0, 15.0
+# A label stands for others that were passed over. With more than this many of a new class, each stands for fewer.
+_FULL_WEIGHT_LABELS = 40
 # A correction does not spread, so the unlabelled crops only keep it from reaching far.
 _UNLABELLED_IN_CORRECTIONS = 0.02
 _ROUNDS = 8
-# The score at which an unlabelled crop joins a new class, if the model had no name for it, and if it had one.
-_JOINS_UNKNOWN, _JOINS_KNOWN = 0.34, 0.5
-# The score that gives a class half of a crop. It is lowered for a class that would lose over a quarter of its labels.
-_BAR, _LOWEST_BAR = 0.4, 0.15
+# Each pair here is for a new class with a gap around it, and for one with none.
+# Its seeds are the unlabelled crops that score above this share of its labels.
+_SEEDS = 0.5, 0.75
+# The score at which an unlabelled crop joins it, if the model had no name for the crop, and if it had one.
+_JOINS_UNKNOWN, _JOINS_KNOWN = (0.34, 0.5), 0.5
+# The score that gives it half of a crop.
+_BAR = 0.4, 0.5
+# The crops in its margin, for each that it claims.
+_CROWDING = 0.3, 0.6
+# The scores between which a crop is in the margin.
+_MARGIN = 0.15, 0.6
 # The predicted error that would give an old class all of a crop. Small ones count too, for they tip close calls.
 _WHOLE_CORRECTION = 0.6
 # A share is what a score, in those units, has above its start. The trace ranks classes with none, or with the most.
@@ -40,16 +50,18 @@ class Examples(NamedTuple):
     labelled: Floats  # directions, as are `unlabelled` and `centres`
     truth: Mask  # (labelled, classes). A row of none is some other organism
     believed: Floats  # (labelled, classes): the model's probabilities, or zeros where it said unknown
-    labelled_known: Mask
     unlabelled: Floats
     unlabelled_known: Mask
     centres: Floats
     spreads: Mask  # (classes,): new classes, as against corrections
 
     def take(self, rows: Mask) -> "Examples":
-        return Examples(
-            self.labelled[rows], self.truth[rows], self.believed[rows], self.labelled_known[rows], *self[4:]
-        )
+        return Examples(self.labelled[rows], self.truth[rows], self.believed[rows], *self[3:])
+
+
+class Fitted(NamedTuple):
+    graph: bytes  # ONNX, from global features to the shares that `model.lessons.blend` takes
+    blur: Floats  # (classes,): from 0 for a gap around a new class, to 1 for none
 
 
 def directions(vectors: Floats, screen: Screen) -> Floats:
@@ -57,27 +69,29 @@ def directions(vectors: Floats, screen: Screen) -> Floats:
     return np.asarray(summary / np.maximum(np.linalg.norm(summary, axis=1, keepdims=True), 1e-12), np.float32)
 
 
-def fit(examples: Examples, screen: Screen) -> bytes:
-    """An ONNX graph from global features to the shares that `model.lessons.blend` takes."""
+def fit(examples: Examples, screen: Screen) -> Fitted:
     crops = np.vstack([examples.labelled, examples.unlabelled, examples.centres])
     landmarks = _landmarks(examples)
     kernel, among = (np.exp(_sharpness(screen) * (rows @ landmarks.T - 1), dtype=float) for rows in (crops, landmarks))
     # The addition keeps copies of one picture from getting huge weights that cancel.
     among += 1e-3 * np.eye(len(among))
 
-    def ridge(strength: float, *weights: float) -> _Ridge:
+    def ridge(strength: float, *weights: Floats | float) -> _Ridge:
         sizes = len(examples.labelled), len(examples.unlabelled), len(examples.centres)
-        return _Ridge(kernel, strength * among, np.repeat(weights, sizes))
+        return _Ridge(kernel, strength * among, np.concatenate(list(map(np.broadcast_to, weights, sizes))))
 
     weights, spreads = np.zeros((len(landmarks), len(examples.spreads))), examples.spreads
+    blur = np.zeros(len(spreads))
     if spreads.any():
-        seeding, growing = ridge(_SEEDING_RIDGE, 1, 1, _CENTRE_WEIGHT), ridge(_RIDGE, _LABEL_WEIGHT, 1, _CENTRE_WEIGHT)
-        weights[:, spreads] = _new_classes(examples, seeding, growing)
+        of_its_class = examples.truth @ (examples.truth.sum(axis=0) * spreads)
+        each = np.maximum(_LABEL_WEIGHT / np.maximum(of_its_class / _FULL_WEIGHT_LABELS, 1), 1)
+        seeding, growing = ridge(_SEEDING_RIDGE, 1, 1, _CENTRE_WEIGHT), ridge(_RIDGE, each, 1, _CENTRE_WEIGHT)
+        weights[:, spreads], blur[spreads] = _new_classes(examples, seeding, growing)
     if not spreads.all():
         errors = np.zeros((len(crops), (~spreads).sum()))
         errors[: len(examples.labelled)] = (examples.truth - examples.believed)[:, ~spreads]
         weights[:, ~spreads] = ridge(_RIDGE, 1, _UNLABELLED_IN_CORRECTIONS, 1).solve(errors) / _WHOLE_CORRECTION
-    return _graph(screen, landmarks, weights, np.where(spreads, _NEW_START, _CORRECTION_START))
+    return Fitted(_graph(screen, landmarks, weights, np.where(spreads, _NEW_START, _CORRECTION_START)), blur)
 
 
 class _Ridge:
@@ -94,30 +108,34 @@ class _Ridge:
         return np.asarray((self._kernel @ self.solve(targets) - self._leverage * targets) / (1 - self._leverage))
 
 
-def _new_classes(examples: Examples, seeding: _Ridge, growing: _Ridge) -> Floats:
+def _new_classes(examples: Examples, seeding: _Ridge, growing: _Ridge) -> tuple[Floats, Floats]:
+    """Weights and blur. The classes are first spread as if they had gaps, to learn which do."""
     truth, known = examples.truth[:, examples.spreads], examples.unlabelled_known
     unlabelled = slice(len(truth), len(truth) + len(known))
-    targets = np.zeros((unlabelled.stop + len(examples.centres), truth.shape[1]))
-    targets[: len(truth)] = truth
+    labels = np.zeros((unlabelled.stop + len(examples.centres), truth.shape[1]))
+    labels[: len(truth)] = truth
+    likeness = seeding.left_out(labels)
 
-    def of_labels(scores: Floats, quantile: float) -> Floats:
-        return np.array([np.quantile(scores[: len(own), k][own], quantile) for k, own in enumerate(truth.T)])
+    def spread(blur: Floats) -> Floats:
+        quantiles, unknowns_join = (np.interp(blur, (0, 1), ends) for ends in (_SEEDS, _JOINS_UNKNOWN))
+        typical = [np.quantile(likeness[: len(own), k][own], quantiles[k]) for k, own in enumerate(truth.T)]
+        targets, least = labels.copy(), np.where(known[:, None], _JOINS_KNOWN, unknowns_join)
+        targets[unlabelled] = _best_above(likeness[unlabelled] / np.maximum(typical, 1e-3), 1)
+        # Seeds must then earn their place like the rest, for many are look-alikes.
+        for _ in range(_ROUNDS):
+            targets[unlabelled] = _best_above(growing.left_out(targets)[unlabelled], least)
+        return targets
 
-    scores = seeding.left_out(targets)
-    likeness = scores[unlabelled] / np.maximum(of_labels(scores, 0.5), 1e-3)
-    seeds = _best_above(likeness, 1)
-    for k, own in enumerate(truth.T):
-        # Crops that had a name are seeds only as often as the labelled ones had one.
-        rows = np.flatnonzero(seeds[:, k])
-        rows = rows[np.argsort(-likeness[rows, k], kind="stable")]
-        seeds[rows[known[rows]][int(len(rows) * examples.labelled_known[own].mean()) :], k] = False
-    targets[unlabelled] = seeds
-    for _ in range(_ROUNDS):
-        joined = _best_above(
-            growing.left_out(targets)[unlabelled], np.where(known, _JOINS_KNOWN, _JOINS_UNKNOWN)[:, None]
-        )
-        targets[unlabelled] = np.where(joined.any(axis=1, keepdims=True), joined, seeds)
-    return np.asarray(growing.solve(targets) / np.clip(of_labels(growing.left_out(targets), 0.25), _LOWEST_BAR, _BAR))
+    blur = _blur(growing.left_out(spread(np.zeros(truth.shape[1]))))
+    return growing.solve(spread(blur)) / np.interp(blur, (0, 1), _BAR), blur
+
+
+def _blur(scores: Floats) -> Floats:
+    """How crowded each class's margin is. Crops between two new classes belong to one, so they are not in it."""
+    total = np.maximum(scores.sum(axis=1), scores.max(axis=1))[:, None]
+    nearest = _best_above(scores, -np.inf)
+    marginal, claimed = nearest & (total > _MARGIN[0]) & (total < _MARGIN[1]), nearest & (total > _BAR[0])
+    return np.interp(marginal.sum(axis=0) / np.maximum(claimed.sum(axis=0), 1), _CROWDING, (0, 1))
 
 
 def _best_above(scores: Floats, least: Floats | float) -> Mask:
@@ -148,8 +166,8 @@ def _graph(screen: Screen, landmarks: Floats, weights: Floats, starts: Floats) -
         "starts": starts,
         "one": 1,
         "most": _MOST_SHARE,
-        "top": 1 / _BAR,
-        "trace": _TRACE * _BAR,
+        "top": 1 / _BAR[0],
+        "trace": _TRACE * _BAR[0],
     }
     places = {"first": -len(screen.origin), "last": 2**62, "axis": 1}
     tensors = [numpy_helper.from_array(np.array(value, np.float32, order="C"), name) for name, value in numbers.items()]

@@ -101,6 +101,7 @@ def _compare(
     remarks = {
         f"Left out, with under {LEAST} labels": [name for name in given if name not in extension.taught],
         f"Too thin to trust, with under {THIN} labels": [name for name in added if given[name] < THIN],
+        "Not clearly apart from other objects, so counted with caution and probably too low": extension.blurred,
         "No longer a class": [name for name in had if name not in extension.classes],
     }
     notes += [f"{what}: {_some(names)}." for what, names in remarks.items() if names]

@@ -11,13 +11,15 @@ from lessons import fill
 from rig import message
 
 from streamer.errors import InputError
+from streamer.features.graph import Graph
 from streamer.imaging.decode import crop_pixels, encode
 from streamer.imaging.measure import measure
 from streamer.model import classifier
+from streamer.model.novelty import Screen
 from streamer.sources.drawings import drawing
 from streamer.store import people
 from streamer.store.reader import connect
-from streamer.teaching import audit
+from streamer.teaching import audit, lesson
 from streamer.teaching.gallery import Gallery
 from streamer.teaching.retrain import teach
 
@@ -216,6 +218,33 @@ def test_teaching_again_replaces_this_folders_lesson_and_keeps_anothers(folder, 
     assert third.card.worms == {"Noctilucales": classifier.load("flowcam").card.worms["Noctilucales"]}
     for kind, name in (("medusa", "Noctilucales"), ("radiolarian", "radiolarian"), ("ring", "ring")):
         assert counts(third, kind) == {name: 20}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("apart", "blur", "found"), [(0.15, 1, range(1, 100)), (2, 0, [100])])
+def test_a_new_class_spreads_to_a_gap_but_not_through_look_alikes(seed, apart, blur, found):
+    # The first 100 are of the new class, 20 of them labelled. The model has a name for all.
+    vectors = np.random.default_rng(seed).normal(0, 0.1, (1100, 32)).astype(np.float32)
+    vectors[:, 0] += 1
+    vectors[:100, 1] += apart
+    screen = Screen(np.zeros(32), np.ones(32), np.eye(1, 32), np.zeros(33))
+    crops, truth = lesson.directions(vectors, screen), np.ones((20, 1), bool)
+    examples = lesson.Examples(crops[:20], truth, 0 * truth, crops[20:], np.ones(1080, bool), screen.centres, truth[0])
+    fitted = lesson.fit(examples, screen)
+    taken = Graph(fitted.graph, "The lesson").run(vectors)[0][:, 0] > 0.5
+    assert (fitted.blur.tolist(), taken[100:].sum()) == ([blur], 0)
+    assert taken[:100].sum() in found
+
+
+def test_a_class_with_no_gap_is_remarked_on_and_leaves_the_old_one_its_objects(folder, model):
+    label(folder, "ring", 30)
+    label(folder, "ring", 8, "hoop")
+    label(folder, "radiolarian", 20)
+    new, result = teach(folder, model)
+    assert (
+        "Not clearly apart from other objects, so counted with caution and probably too low: hoop." in result["notes"]
+    )
+    assert [counts(new, kind) for kind in ("ring", "radiolarian")] == [{"ring": 20}, {"radiolarian": 20}]
 
 
 def test_a_correction_widens_an_old_class(folder, model):

@@ -135,7 +135,7 @@ def _blur(scores: Floats) -> Floats:
     total = np.maximum(scores.sum(axis=1), scores.max(axis=1))[:, None]
     nearest = _best_above(scores, -np.inf)
     marginal, claimed = nearest & (total > _MARGIN[0]) & (total < _MARGIN[1]), nearest & (total > _BAR[0])
-    return np.interp(marginal.sum(axis=0) / np.maximum(claimed.sum(axis=0), 1), _CROWDING, (0, 1))
+    return np.asarray(np.interp(marginal.sum(axis=0) / np.maximum(claimed.sum(axis=0), 1), _CROWDING, (0, 1)))
 
 
 def _best_above(scores: Floats, least: Floats | float) -> Mask:

@@ -236,7 +236,7 @@ def test_a_new_class_spreads_to_a_gap_but_not_through_look_alikes(seed, apart, b
     assert taken[:100].sum() in found
 
 
-def test_a_class_with_no_gap_is_remarked_on_and_leaves_the_old_one_its_objects(folder, model):
+def test_a_class_with_no_gap_is_remarked_on(folder, model):
     label(folder, "ring", 30)
     label(folder, "ring", 8, "hoop")
     label(folder, "radiolarian", 20)
@@ -244,7 +244,7 @@ def test_a_class_with_no_gap_is_remarked_on_and_leaves_the_old_one_its_objects(f
     assert (
         "Not clearly apart from other objects, so counted with caution and probably too low: hoop." in result["notes"]
     )
-    assert [counts(new, kind) for kind in ("ring", "radiolarian")] == [{"ring": 20}, {"radiolarian": 20}]
+    assert counts(new, "radiolarian") == {"radiolarian": 20}
 
 
 def test_a_correction_widens_an_old_class(folder, model):

@@ -109,7 +109,7 @@ def classify(images: tuple[Path, ...], model: str, prototypes: int | None, as_js
 
     loaded, columns = classifier.load(model, prototypes), ("file", "label", "probability", "counted_as")
     batches = classify_files(images, loaded)
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", write_through=False)  # type: ignore[union-attr]
     write = None if as_json else sheets.writer(sys.stdout, columns)
     judged = foreign = failed = 0
     for results, errors in batches:

@@ -65,7 +65,7 @@ def main() -> None:
                 get(path)
             watching_mb = bench.memory_mb()
             get("progress", "the first of Teach, which starts its helper")
-            doubtful = get("gallery", order="doubt")["items"]
+            doubtful = get("gallery", order="doubt", limit=200)["items"]
             for order in ("groups", "newest", "audit", "likeness"):
                 get("gallery", order=order, to=doubtful[0]["id"])
             teaching_mb = bench.memory_mb()

@@ -1,8 +1,10 @@
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+from helpers import read_csv, streamer
 from rig import message
 from water import crop
 
@@ -10,6 +12,7 @@ from streamer import config
 from streamer.cli import cli
 from streamer.daemon import setup
 from streamer.features.own_network import NetworkInput
+from streamer.model import classifier
 from streamer.web import routes
 
 PROJECT = Path(__file__).parents[1]
@@ -47,3 +50,28 @@ def test_every_setting_is_documented_and_every_documented_flag_exists():
         found = cli.commands[command]
         found = getattr(found, "commands", {}).get(rest.split()[0], found)
         assert set(re.findall(r"--[a-z-]+", rest)) <= {flag for p in found.params for flag in p.opts}
+
+
+def commands(text):
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    found = (shlex.split(part.split(" > ")[0], comments=True) for line in lines for part in line.split("&&"))
+    return [words[1:] for words in found if words[:1] == ["streamer"]]
+
+
+def test_every_command_in_the_manual_is_understood():
+    found = [words for page in PROJECT.glob("docs/*.md") for words in commands(page.read_text())]
+    for words in found:
+        command = cli
+        while hasattr(command, "commands"):
+            command, words = command.commands[words[0]], words[1:]
+        command.make_context("streamer", words).close()
+    assert len(found) > 25
+
+
+def test_the_readme_on_a_real_run(tmp_path, shared, shapes):
+    given = {"FLOWCAM_RUN": next(shared.glob("data/flowcam-runs/*NITRATE*")), "LABELLED_CROPS": shapes}
+    for words in commands((PROJECT / "README.md").read_text()):
+        if words[0] not in ("view", "feed", "run"):  # these never end, and have tests of their own
+            streamer(*(given.get(word, word) for word in words), cwd=tmp_path)
+    assert sum(int(row["count"]) for row in read_csv((tmp_path / "counts.csv").read_text())) == 1000
+    assert classifier.load(str(tmp_path / "mine.model")).card.classes == ["cross", "ring", "rod"]

@@ -18,7 +18,7 @@ from streamer import config
 from streamer.errors import InputError
 from streamer.imaging.decode import crop_pixels
 from streamer.sources import tables
-from streamer.sources.base import Options
+from streamer.sources.base import Options, natural_order
 from streamer.sources.find import open_sources
 
 
@@ -272,3 +272,8 @@ def test_numbers_read_the_same_in_any_convention(real, whole, marks):
     spelling = str.maketrans(",.", marks)
     assert tables.number(f"{real:,.4f}".translate(spelling)) == float(f"{real:.4f}")
     assert tables.number(f"{whole:,}".translate(spelling), whole=True) == whole
+
+
+def test_names_sort_by_their_numbers_in_any_case():
+    names = ["01.png", "1.png", "2.png", "10.png", "a.png", "B2/9.png", "b2/10.png", "b10/1.png", "c" + "9" * 5000]
+    assert sorted([*names[4:], *names[3::-1]], key=natural_order) == names

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from natsort import natsorted, ns
-
 from streamer.config import Instrument
 from streamer.wire import Header, Message
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"})
+_NUMBER = re.compile(r"(\d{1,100})")
 _HIDDEN = re.compile(r"(?:^|/)(?:\.(?!\.?(?:/|$))|__MACOSX|~\$)")
 
 # Whether a file has not changed for so many seconds.
@@ -81,10 +80,17 @@ def is_hidden(name: str) -> bool:
     return _HIDDEN.search(name) is not None
 
 
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """A key that puts 2 before 10. natsort's import and keys took a twentieth of a short `classify`."""
+    pieces: list[Any] = _NUMBER.split(name.casefold())
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
+
+
 def listing(folder: Path) -> list[Path]:
     """A folder's visible entries, in natural order."""
     entries = [path for path in folder.iterdir() if not is_hidden(path.name)]
-    return natsorted(entries, key=lambda path: path.name, alg=ns.IGNORECASE)
+    return sorted(entries, key=lambda path: natural_order(path.name))
 
 
 def whole_lines(path: Path, growing: bool) -> list[str]:

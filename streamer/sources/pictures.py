@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from natsort import natsorted, ns
-
 from streamer.errors import InputError
-from streamer.sources.base import IMAGE_SUFFIXES, is_hidden
+from streamer.sources.base import IMAGE_SUFFIXES, is_hidden, natural_order
 from streamer.wire import MAX_PART_BYTES
 
 # Even a flat bitmap packs to a thousandth at best, so this only stops archives that overlap their members.
@@ -58,7 +56,7 @@ class Pictures:
         """In natural order."""
         found = self._members if self._zip else _walk(self.path)
         wanted = [n for n in found if n[n.rfind(".") :].lower() in suffixes and not is_hidden(n)]
-        return natsorted(wanted, alg=ns.IGNORECASE)
+        return sorted(wanted, key=natural_order)
 
     def read(self, name: str) -> bytes:
         size = self._members[name].file_size if self._zip else (self.path / name).stat().st_size

@@ -97,12 +97,6 @@ def amend(data: Path, names: tuple[str, ...], every: bool, note: str | None, as_
         if note is not None and not changed:
             for run in runs:
                 people.add_note(data, run.id, note)
-        for run in changed:
-            if run.open and not correction.only_stretches:
-                log.warning(
-                    "%s is open, and its frames to come are corrected too: change the settings only once it ends",
-                    run.name,
-                )
     with Folder(data) as folder:
         runs = [r for r in folder.runs(names) if (r.id in shown if shown else names or r.amendments() or r.notes())]
         if not runs:

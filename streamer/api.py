@@ -23,7 +23,7 @@ from streamer.model import classifier
 from streamer.records import Floats, Image, Json
 from streamer.results import identity
 from streamer.results.folder import Folder
-from streamer.store.pictures import pixels
+from streamer.store.pictures import picture_of
 
 __all__ = ["Choice", "DataFolder", "InputError", "Metadata", "PrototypeEmbedding", "export", "subscribe"]
 
@@ -85,8 +85,7 @@ class DataFolder:
         with Folder(self.path) as folder:
             if (number := identity.find(folder.db, object_id)) is None:
                 raise InputError(f"{self.path} has no object {object_id!r}.")
-            row = folder.db.execute("SELECT width, data FROM pictures WHERE object_id = ?", (number,)).fetchone()
-        return pixels(*row) if row else None
+            return picture_of(folder.db, number)
 
 
 class PrototypeEmbedding(TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from streamer.abundance.windows import Window
 from streamer.errors import InputError
 from streamer.exports.choice import Choice
 from streamer.exports.metadata import Metadata
+from streamer.pipeline.messages import names_like
 from streamer.results.folder import Folder
 from streamer.results.run import Run, StoredPart
 from streamer.store.schema import text
@@ -171,7 +171,7 @@ class Selection:
         known.update(self.person_labels)
         chosen: set[str] = set()
         for pattern in self.choice.classes:
-            found = {name for name in known if fnmatchcase(name.casefold(), pattern.casefold().replace("[", "[[]"))}
+            found = set(names_like(pattern, known))
             if not found:
                 raise InputError(f"These runs have no class like {pattern!r}. They have: {', '.join(sorted(known))}.")
             chosen |= found

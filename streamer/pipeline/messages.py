@@ -1,6 +1,6 @@
 """Builds the published messages from the engine's output."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -22,14 +22,19 @@ if TYPE_CHECKING:
     from streamer.pipeline.books import Output
 
 
+def names_like(pattern: str, names: Iterable[str]) -> list[str]:
+    """In any case. `*` matches any text, and a bracket only itself."""
+    wanted = pattern.casefold().replace("[", "[[]")
+    return [name for name in names if fnmatchcase(name.casefold(), wanted)]
+
+
 def expand_groups(groups: Mapping[str, Sequence[str]], classes: Sequence[str]) -> dict[str, list[str]]:
     """Each group's classes. `*` matches any text, and a leading `!` takes classes out again."""
     expanded: dict[str, list[str]] = {}
     for group, patterns in groups.items():
         members: list[str] = []
         for pattern in patterns:
-            wanted = pattern.removeprefix("!").casefold()
-            found = [name for name in classes if fnmatchcase(name.casefold(), wanted.replace("[", "[[]"))]
+            found = names_like(pattern.removeprefix("!"), classes)
             if not found:
                 raise InputError(f"groups.{group}: the model has no class like {pattern!r}.")
             members = [name for name in members if name not in found] + ([] if pattern.startswith("!") else found)

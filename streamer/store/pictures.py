@@ -31,6 +31,11 @@ def pixels(width: int | None, data: bytes) -> Image:
     )
 
 
+def picture_of(db: sqlite3.Connection, object_id: int) -> Image | None:
+    row = db.execute("SELECT width, data FROM pictures WHERE object_id = ?", (object_id,)).fetchone()
+    return pixels(*row) if row else None
+
+
 class Archive:
     """Works inside its caller's transaction."""
 

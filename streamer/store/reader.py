@@ -11,7 +11,7 @@ from streamer.errors import InputError
 from streamer.records import Image
 from streamer.store import people
 from streamer.store.people import PEOPLE
-from streamer.store.pictures import pixels
+from streamer.store.pictures import picture_of
 from streamer.store.schema import DATABASE, MIGRATIONS, version_of
 
 
@@ -43,8 +43,8 @@ def labelled_pictures(folder: Path) -> Iterator[tuple[int, str, Image]]:
     """Each object that a person has labelled, with the latest label."""
     with connect(folder) as db:
         for object_id, label in db.execute("SELECT object_id, label FROM current_labels ORDER BY 1").fetchall():
-            for row in db.execute("SELECT width, data FROM pictures WHERE object_id = ?", (object_id,)).fetchall():
-                yield object_id, label, pixels(*row)
+            if (picture := picture_of(db, object_id)) is not None:
+                yield object_id, label, picture
 
 
 def backup(folder: Path, target: Path) -> None:

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from streamer.errors import InputError
 from streamer.records import UNKNOWN, Image
-from streamer.store.pictures import UNSEEN, pixels
+from streamer.store.pictures import UNSEEN, picture_of
 from streamer.store.schema import text
 
 # Doubtful objects are looked for among this many of the newest.
@@ -69,9 +69,8 @@ def unlabelled(db: sqlite3.Connection, ids: list[int]) -> list[int]:
 
 def picture(db: sqlite3.Connection, object_id: int) -> Image | None:
     """None if it has gone, or is an instrument's file that cannot be decoded."""
-    row = db.execute("SELECT width, data FROM pictures WHERE object_id = ?", (object_id,)).fetchone()
     try:
-        return pixels(*row) if row else None
+        return picture_of(db, object_id)
     except InputError:
         return None
 

@@ -8,7 +8,7 @@ from streamer.imaging.decode import encode
 from streamer.records import Json
 from streamer.results.folder import Folder
 from streamer.results.run import Run
-from streamer.store.pictures import pixels
+from streamer.store.pictures import picture_of
 from streamer.store.schema import text
 from streamer.web.scope import Scope
 from streamer.web.views.water import Water, find
@@ -55,8 +55,8 @@ def describe(folder: Folder, ids: Sequence[int]) -> dict[int, Json]:
 
 
 def png(folder: Folder, object_id: int) -> bytes | None:
-    row = folder.db.execute("SELECT width, data FROM pictures WHERE object_id = ?", (object_id,)).fetchone()
-    return encode(pixels(*row)) if row else None
+    picture = picture_of(folder.db, object_id)
+    return None if picture is None else encode(picture)
 
 
 def _newest(folder: Folder, run: Run, water: Water, name: str, count: int) -> list[int]:

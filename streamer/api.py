@@ -12,17 +12,17 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from streamer.config import DEFAULT_PUBLISH
-from streamer.daemon.sockets import subscription
-from streamer.errors import InputError
+from streamer.base.config import DEFAULT_PUBLISH
+from streamer.base.errors import InputError
+from streamer.base.records import Floats, Image, Json
+from streamer.base.sockets import subscription
+from streamer.classifier.model import BATCH, load_model
 from streamer.exports import Choice, Metadata, counts, export, objects
 from streamer.exports.selection import select
 from streamer.imaging.decode import bits_used, crop_pixels, eight_bit, grey
 from streamer.imaging.measure import measure_all
-from streamer.model import classifier
-from streamer.records import Floats, Image, Json
-from streamer.results import identity
-from streamer.results.folder import Folder
+from streamer.store import identity
+from streamer.store.folder import Folder
 from streamer.store.pictures import picture_of
 
 __all__ = ["Choice", "DataFolder", "InputError", "Metadata", "PrototypeEmbedding", "export", "subscribe"]
@@ -99,7 +99,7 @@ class PrototypeEmbedding(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: object = None, y: object = None) -> Self:
         """Loads the model. The prototypes are fixed, so nothing is learned from `X`."""
-        model = classifier.load(str(self.model), self.prototypes)
+        model = load_model(str(self.model), self.prototypes)
         if not model.head.prototypes:
             raise InputError(f"{self.model} has no prototypes. Give a model made by `streamer train`, or `flowcam`.")
         self.model_ = model
@@ -109,7 +109,7 @@ class PrototypeEmbedding(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Distances as float32 (crops, prototypes)."""
         check_is_fitted(self)
         crops, found = map(_crop, X), [np.empty((0, self.model_.head.prototypes), np.float32)]
-        while batch := list(islice(crops, classifier.BATCH)):
+        while batch := list(islice(crops, BATCH)):
             found.append(self.model_.assess(batch, measure_all(batch)).distances)
         return np.concatenate(found)
 

@@ -10,9 +10,9 @@ import numpy as np
 from rig import STREAMER, frame, message
 from water import water
 
-from streamer import config, wire
-from streamer.pipeline import offline
-from streamer.pipeline.messages import Messages
+from streamer.base import config, wire
+from streamer.counting.messages import Messages
+from streamer.store import process as offline
 
 
 def streamer(*arguments, status=0, cwd=None):

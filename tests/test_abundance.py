@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from rig import message
 from water import crop
 
-from streamer.abundance.correction import Correction
-from streamer.abundance.evidence import add_evidence
-from streamer.abundance.intervals import count_interval
-from streamer.abundance.report import Scheme, report
-from streamer.abundance.tally import Tally
-from streamer.records import Organism
+from streamer.base.records import Organism
+from streamer.counting.correction import Correction
+from streamer.counting.evidence import add_evidence
+from streamer.counting.figures import Scheme, report
+from streamer.counting.intervals import count_interval
+from streamer.counting.tally import Tally
 
 ORGANISM = Organism(*[None] * len(Organism._fields))._replace(counted_as="unknown", suspect=False), ()
 

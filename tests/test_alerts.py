@@ -7,14 +7,14 @@ import pytest
 from rig import message
 from trials import query
 
-from streamer import config
-from streamer.abundance.report import Scheme
-from streamer.abundance.state import Part, RunState
-from streamer.abundance.tally import Sample, Tally
-from streamer.abundance.windows import Window, Windows
-from streamer.alerts.rules import Rules
-from streamer.config import Rule, Settings
-from streamer.store.batch import Batch, ClosedWindow
+from streamer.base import config
+from streamer.base.config import Rule, Settings
+from streamer.counting.changes import Batch, ClosedWindow
+from streamer.counting.figures import Scheme
+from streamer.counting.state import Part, RunState
+from streamer.counting.tally import Sample, Tally
+from streamer.counting.windows import Window, Windows
+from streamer.daemon.alerts.rules import Rules
 
 SCHEME = Scheme("m", ["alga", "other", "unknown"], {"both": ["alga", "other"]})
 

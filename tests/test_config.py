@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 from helpers import refusal, streamer
+from rig import free_address
 
-from streamer import config
+from streamer.base import config
+from streamer.base.errors import InputError
 from streamer.daemon import setup
-from streamer.daemon.sockets import free_address
-from streamer.errors import InputError
 
 EXAMPLES = sorted(Path(__file__).parents[1].glob("deploy/examples/*.toml"))
 

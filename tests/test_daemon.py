@@ -17,11 +17,10 @@ import trials
 from helpers import counts_of, frames_of, process, read_csv, shape_crop, streamer, weave
 from instruments import flowcam_run
 from prometheus_client.parser import text_string_to_metric_families
-from rig import STREAMER, Camera, frame, message, rig
+from rig import STREAMER, Camera, frame, free_address, message, rig
 from trials import query
 from water import crop, drifting, water
 
-from streamer.daemon.sockets import free_address
 from streamer.sources.simulator import Simulator
 from streamer.store.pictures import pixels
 
@@ -225,8 +224,7 @@ def test_a_dead_worker_is_replaced_and_no_frame_is_lost(bench):
     bench.start("--workers", 2)
     camera = bench.camera()
     for worker in bench.processes()[1:]:
-        if "spawn_main" in " ".join(worker.cmdline()):
-            worker.kill()
+        worker.kill()
     for parts in [*(frame(picture, seq) for seq, picture in enumerate(PICTURES)), message("end", 40)]:
         camera.send(parts)
     final = bench.final()

@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from streamer.daemon.sockets import free_address
+from rig import free_address
 
 PROJECT = Path(__file__).parents[1]
 

@@ -8,11 +8,11 @@ from helpers import read_csv, streamer
 from rig import message
 from water import crop
 
-from streamer import config
+from streamer.base import config
+from streamer.classifier.model import load_model
+from streamer.classifier.own_network import NetworkInput
 from streamer.cli import cli
 from streamer.daemon import setup
-from streamer.features.own_network import NetworkInput
-from streamer.model import classifier
 from streamer.web import routes
 
 PROJECT = Path(__file__).parents[1]
@@ -74,4 +74,4 @@ def test_the_readme_on_a_real_run(tmp_path, shared, shapes):
         if words[0] not in ("view", "feed", "run"):  # these never end, and have tests of their own
             streamer(*(given.get(word, word) for word in words), cwd=tmp_path)
     assert sum(int(row["count"]) for row in read_csv((tmp_path / "counts.csv").read_text())) == 1000
-    assert classifier.load(str(tmp_path / "mine.model")).card.classes == ["cross", "ring", "rod"]
+    assert load_model(str(tmp_path / "mine.model")).card.classes == ["cross", "ring", "rod"]

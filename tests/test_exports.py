@@ -18,19 +18,18 @@ from helpers import shape_crop, streamer
 from rig import message
 from water import water
 
-from streamer import config, wire
-from streamer.errors import InputError
+from streamer.base import config, wire
+from streamer.base.errors import InputError
+from streamer.classifier.model import load_model
+from streamer.counting.engine import Engine
+from streamer.counting.messages import Messages
 from streamer.exports import FORMATS, Choice, Metadata, export
 from streamer.exports.metadata import Taxon
 from streamer.imaging.decode import encode
-from streamer.model import classifier
-from streamer.pipeline.engine import Engine
-from streamer.pipeline.messages import Messages
-from streamer.reprocess import amend as amending
-from streamer.results import identity
-from streamer.results.folder import Folder
 from streamer.sources.sensors import SensorLog
-from streamer.store import people
+from streamer.store import amend as amending
+from streamer.store import annotations, identity
+from streamer.store.folder import Folder
 from streamer.store.writer import Store
 
 with warnings.catch_warnings(action="ignore"):
@@ -59,7 +58,7 @@ def cruise(tmp_path_factory, shapes_model):
     """
     path, rng = tmp_path_factory.mktemp("cruise"), np.random.default_rng(5)
     settings = config.Settings(groups={"long": ["rod", "cross"]}, bin_m=2.5, casts="each")
-    model = classifier.load(str(shapes_model))
+    model = load_model(str(shapes_model))
 
     def shapes(count):
         return [encode(shape_crop(KINDS[rng.integers(3)], rng)) for _ in range(count)]
@@ -89,10 +88,10 @@ def cruise(tmp_path_factory, shapes_model):
     with Folder(path) as folder:
         (leg,) = folder.runs([LEG])
         rings = [stored.id for stored in leg.objects() if stored.organism.counted_as == "ring"]
-        people.add_note(path, leg.id, NOTE)
-    people.give_labels(path, {rings[0]: "ring", rings[1]: "rod", rings[-1]: "Éponge"}, "picked", "Zoë")
+        annotations.add_note(path, leg.id, NOTE)
+    annotations.give_labels(path, {rings[0]: "ring", rings[1]: "rod", rings[-1]: "Éponge"}, "picked", "Zoë")
     for name, at in (("St 1", 93), ("St 2", 200), (None, 300)):
-        people.start_station(path, name, START + at)
+        annotations.start_station(path, name, START + at)
     published = {(run, part): body for ((_, run), part), body in output.batch.counts.items()}
     assert published[LEG, 1]["per_litre"] != published[LEG, 1]["objects"] / 0.77
     assert published[MISFIT, 1]["misfit"]

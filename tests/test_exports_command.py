@@ -13,7 +13,7 @@ from rig import STREAMER, message
 from test_docs import block
 from water import crop
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.exports import FORMATS, export, metadata
 from streamer.exports.archive import zip_file
 

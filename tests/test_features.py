@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.spatial.distance import cdist
 
-from streamer.features.canvas import draw_all
-from streamer.features.descriptors import Learned, Sift
-from streamer.features.hausdorff import Embedding, embedding_graph, padded_bags
+from streamer.classifier import file
+from streamer.classifier.canvas import draw_all
+from streamer.classifier.descriptors import Learned, Sift
+from streamer.classifier.hausdorff import Embedding, embedding_graph, padded_bags
 from streamer.imaging.measure import focus, measure, measure_all
 from streamer.imaging.regions import regions
-from streamer.model import file
 
 DESCRIPTORS = [Learned(file.read("flowcam")[file.NETWORK], "network"), Sift(np.eye(128, 16))]
 

@@ -7,7 +7,7 @@ from helpers import film, frames_of, play, weave
 from rig import frame
 from water import drifting, water
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.imaging.deinterlace import split
 
 

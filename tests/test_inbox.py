@@ -2,8 +2,8 @@ import threading
 from collections import Counter
 from itertools import pairwise
 
+from streamer.base.wire import Header, Message
 from streamer.daemon.inbox import MOST_LAG_S, Inbox
-from streamer.wire import Header, Message
 
 
 def arrive(inbox, feed, seq, now=0.0, kind="frame", size=9800):

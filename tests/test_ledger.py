@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.abundance.ledger import Ledger
-from streamer.abundance.ranges import Ranges
-from streamer.wire import Header
+from streamer.base.wire import Header
+from streamer.counting.ledger import Ledger
+from streamer.counting.ranges import Ranges
 
 
 def header(seq, time=None, **fields):

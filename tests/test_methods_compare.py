@@ -5,16 +5,16 @@ import pytest
 from helpers import shape_crop, streamer, write_shapes
 from sklearn.base import clone
 
+from streamer.base.errors import InputError
 from streamer.cli.compare import REGION_DETECTORS
 from streamer.cli.compare import compare as command
-from streamer.errors import InputError
+from streamer.learning.dataset import prepare
+from streamer.learning.labelled import Labelled
 from streamer.methods import memory
 from streamer.methods.catalogue import METHODS, Setup, named
 from streamer.methods.compare import compare
 from streamer.methods.regions import DETECTORS
 from streamer.methods.samples import describe_samples
-from streamer.training.dataset import prepare
-from streamer.training.labelled import Labelled
 
 KINDS = ("cross", "ring", "rod")
 

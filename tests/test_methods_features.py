@@ -8,7 +8,7 @@ from pytest import approx
 from sklearn.mixture import GaussianMixture
 
 from streamer.methods import texture, vectors
-from streamer.methods.segmentation import Mixture, fit_mixture, segment
+from streamer.methods.segmentation import GreyMixture, fit_mixture, segment
 
 
 def box(height, width):
@@ -28,7 +28,7 @@ def test_em_on_a_histogram_finds_what_scikit_learn_finds_on_the_pixels():
 
 def test_the_cut_is_the_bayes_boundary():
     # With equal variances it lies at (100 + 200) / 2 + 400 ln(0.1 / 0.9) / 100 = 141.2.
-    odds = Mixture(np.array([0.1, 0.9]), np.array([100.0, 200.0]), np.array([400.0, 400.0])).brighter_odds()
+    odds = GreyMixture(np.array([0.1, 0.9]), np.array([100.0, 200.0]), np.array([400.0, 400.0])).brighter_odds()
     assert np.flatnonzero(odds > 0).tolist() == list(range(142, 256))
 
 

@@ -13,13 +13,14 @@ from helpers import counts_of, play, read_csv, refusal, shape_crop, streamer, wr
 from onnx import TensorProto, helper, numpy_helper
 from rig import message
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.classifier import file
+from streamer.classifier.model import load_model
+from streamer.counting.messages import expand_groups
 from streamer.imaging.measure import measure
-from streamer.model import classifier, file
-from streamer.pipeline.messages import expand_groups
-from streamer.store import people
-from streamer.training import head
-from streamer.training.labelled import read_labelled
+from streamer.learning import head
+from streamer.learning.labelled import read_labelled
+from streamer.store import annotations
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_thin_classes_are_named_and_still_learned(shapes, fresh, tmp_path):
 
 
 def test_a_crops_verdict_does_not_depend_on_its_batch():
-    rng, model = np.random.default_rng(0), classifier.load("flowcam")
+    rng, model = np.random.default_rng(0), load_model("flowcam")
     crops = [shape_crop(kind, rng) for kind in ("ring", "rod", "cross") * 15] + [np.full((1, 1), 7, np.uint8)]
     outlines = list(map(measure, crops))
     together = model.classify(crops, outlines)
@@ -129,8 +130,8 @@ def test_visual_plankton_lists(shapes, tmp_path):
 
 def test_a_data_folder_gives_the_latest_of_peoples_labels(shapes, tmp_path):
     play([message("rois", 0, *[(shapes / f"rod/{n}.png").read_bytes() for n in range(3)])], data=tmp_path)
-    people.give_labels(tmp_path, {1: "ring", 3: "stick"}, "picked")
-    people.give_labels(tmp_path, {1: "rod"}, "picked")
+    annotations.give_labels(tmp_path, {1: "ring", 3: "stick"}, "picked")
+    annotations.give_labels(tmp_path, {1: "rod"}, "picked")
     labelled = read_labelled([tmp_path])
     assert labelled.labels == ["rod", "stick"]
     assert np.array_equal(labelled.crops[1], cv2.imread(str(shapes / "rod/2.png"), 0))
@@ -206,7 +207,7 @@ def test_bad_model_files_are_refused_by_name(shapes_model, fresh, tmp_path, spoi
 def test_at_the_wrong_magnification_classes_are_not_looked_for(fresh):
     played = play(
         [message("rois", 0, (fresh / "rod/0.png").read_bytes(), volume_ml=1000, um_per_px=0.55)],
-        classifier.load("flowcam"),
+        load_model("flowcam"),
     )
     row = played.counts["classes"]["Chaetoceros"]
     assert (played.alerts, counts_of(played.counts), played.objects[0].label) == (
@@ -221,16 +222,14 @@ def test_at_the_wrong_magnification_classes_are_not_looked_for(fresh):
 def test_pictures_from_other_optics_are_not_named(shapes_model, fresh):
     rng = np.random.default_rng(5)
     blurred = [png(cv2.GaussianBlur(shape_crop(kind, rng), (0, 0), 3)) for kind in ("ring", "rod", "cross") * 5]
-    played = play([message("rois", 0, *blurred, volume_ml=1)], classifier.load(str(shapes_model)))
+    played = play([message("rois", 0, *blurred, volume_ml=1)], load_model(str(shapes_model)))
     assert (played.alerts, counts_of(played.counts)) == ({"model-misfit"}, {"unknown": 15})
 
 
 def test_groups(shapes_model, fresh):
     crops = [path.read_bytes() for path in sorted(fresh.glob("*/[01].png"))]
     groups = {"r": ["R*"], "not_rods": ["*", "!rod"]}
-    counts = play(
-        [message("rois", 0, *crops, volume_ml=1000)], classifier.load(str(shapes_model)), groups=groups
-    ).counts
+    counts = play([message("rois", 0, *crops, volume_ml=1000)], load_model(str(shapes_model)), groups=groups).counts
     assert {name: (row["count"], row["per_litre"]) for name, row in counts["groups"].items()} == {
         "r": (4, 4),
         "not_rods": (4, 4),

@@ -8,8 +8,8 @@ from helpers import read_csv, shape_crop, streamer
 from pytest import approx
 from scipy.stats import norm
 
+from streamer.base.errors import InputError
 from streamer.cli.parts import parts
-from streamer.errors import InputError
 from streamer.methods.parts import file, presence, ranking
 from streamer.methods.parts.classifier import PartClassifier
 from streamer.methods.parts.describe import LOOKS, describe

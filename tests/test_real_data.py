@@ -10,8 +10,8 @@ from rig import message
 from test_follow import Bridge, at_once, copy_in_halves, results
 from water import crop
 
+from streamer.classifier.model import load_model
 from streamer.imaging.decode import crop_pixels
-from streamer.model import classifier
 
 
 def flowcam(shared, name):
@@ -142,7 +142,7 @@ def test_another_instrument_raises_an_alert_and_gets_no_names(shared):
 
 
 def test_real_frames_fit_the_shipped_model(scenes):
-    played = play(film([image for image, _ in scenes[1][:30]]), classifier.load("flowcam"))
+    played = play(film([image for image, _ in scenes[1][:30]]), load_model("flowcam"))
     assert played.alerts == set()
     assert sum(row["corrected_count"] for row in played.counts["classes"].values()) == pytest.approx(
         played.counts["objects"]

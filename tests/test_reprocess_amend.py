@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from rig import message
 from water import crop, water
 
+from streamer.base.errors import InputError
 from streamer.cli import reprocess
-from streamer.errors import InputError
-from streamer.results.folder import Folder
 from streamer.sources.vpr import NO_CTD_LINE
+from streamer.store.folder import Folder
 
 START = 1_700_006_400  # 2023-11-15T00:00:00Z
 

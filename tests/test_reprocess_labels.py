@@ -8,12 +8,12 @@ from helpers import play, streamer
 from rig import message
 from water import crop
 
-from streamer.errors import InputError
-from streamer.reprocess.labels import import_labels
-from streamer.results.folder import Folder
-from streamer.results.identity import object_id
-from streamer.store import people
-from streamer.training.labelled import read_labelled
+from streamer.base.errors import InputError
+from streamer.learning.import_labels import import_labels
+from streamer.learning.labelled import read_labelled
+from streamer.store import annotations
+from streamer.store.folder import Folder
+from streamer.store.identity import object_id
 
 HEADINGS = "object_id", "object_annotation_category", "object_annotation_status", "object_annotation_person_name"
 
@@ -64,7 +64,7 @@ def test_a_later_export_wins_but_an_old_one_undoes_no_correction(data):
     for label in ("a", "b", "a"):
         import_labels(data, table(data, [(first, label, "validated", "")]))
         assert labels(data)[0][0] == label
-    people.give_labels(data, {1: "c"}, "picked")
+    annotations.give_labels(data, {1: "c"}, "picked")
     import_labels(data, data.parent / "export.tsv")
     assert labels(data)[0][0] == "c"
 

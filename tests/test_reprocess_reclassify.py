@@ -11,18 +11,18 @@ from helpers import counts_of, play, streamer
 from rig import message
 from water import crop
 
-from streamer import config, wire
-from streamer.abundance.tally import Tally
-from streamer.errors import InputError
-from streamer.model import classifier, file
-from streamer.model.novelty import Screen
-from streamer.pipeline.engine import Engine
-from streamer.pipeline.messages import Messages
-from streamer.reprocess import tasks, verdicts
-from streamer.reprocess.reclassify import reclassify
-from streamer.results.folder import Folder
+from streamer.base import config, wire
+from streamer.base.errors import InputError
+from streamer.classifier import file
+from streamer.classifier.model import Model, load_model
+from streamer.classifier.novelty import Screen
+from streamer.counting.engine import Engine
+from streamer.counting.messages import Messages
+from streamer.counting.tally import Tally
 from streamer.sources.sensors import SensorLog
-from streamer.store import reader
+from streamer.store import reader, tasks, verdicts
+from streamer.store.folder import Folder
+from streamer.store.reclassify import reclassify
 from streamer.store.writer import Store, lock
 
 START = 1_700_006_400
@@ -31,12 +31,12 @@ KINDS = ("cross", "ring", "rod")
 
 def variant(model, **card):
     members = {name: data for name, data in model.file.members.items() if name != file.CARD}
-    return classifier.Model(file.ModelFile(file.pack(msgspec.structs.replace(model.card, **card), members, {}), "m"))
+    return Model(file.ModelFile(file.pack(msgspec.structs.replace(model.card, **card), members, {}), "m"))
 
 
 @pytest.fixture(scope="module")
 def model(shapes_model):
-    return classifier.load(str(shapes_model))
+    return load_model(str(shapes_model))
 
 
 @pytest.fixture(scope="module")

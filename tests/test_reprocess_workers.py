@@ -1,11 +1,9 @@
 import json
-import multiprocessing
 import os
 import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -15,26 +13,28 @@ import pytest
 from helpers import film, play, streamer
 from water import drifting, water
 
-from streamer import config
-from streamer.abundance.state import RunState
-from streamer.abundance.windows import Window
+from streamer.base import config, tasks
+from streamer.base.errors import InputError
+from streamer.base.workers import WorkerPool
+from streamer.classifier.model import load_model
 from streamer.cli.recordings import read_all
-from streamer.errors import InputError
-from streamer.model import classifier
-from streamer.pipeline import offline
-from streamer.reprocess import pool, runs, verdicts
-from streamer.reprocess.reclassify import reclassify
+from streamer.counting.state import RunState
+from streamer.counting.windows import Window
 from streamer.sources.base import Options
 from streamer.sources.find import open_sources
+from streamer.store import process as offline
+from streamer.store import process_runs as runs
+from streamer.store import verdicts
+from streamer.store.reclassify import reclassify
 
 TABLES = "runs", "parts", "windows", "pools", "layers", "objects", "pictures"
 # Each Dask worker runs this first. Its results go through files, and one worker is killed in its second task.
 PRELOAD = """
 import os, pathlib, signal
-from streamer.reprocess import cluster, pool
-pool._IN_MEMORY_BYTES, cluster._PIECE_BYTES, done = 20_000, 30_000, []
-def perform(*arguments):
-    done.append(pool.perform(*arguments))
+from streamer.base import cluster, tasks
+tasks._IN_MEMORY_BYTES, cluster._PIECE_BYTES, done = 20_000, 30_000, []
+def perform(*arguments, spooled=tasks.spooled):
+    done.append(spooled(*arguments))
     if len(done) == 2:
         try:
             pathlib.Path({flag!r}).unlink()
@@ -42,13 +42,14 @@ def perform(*arguments):
             return done[-1]
         os.kill(os.getpid(), signal.SIGKILL)
     return done[-1]
-cluster.perform = perform
+if tasks.spooled.__name__ == 'spooled':
+    tasks.spooled = perform
 """
 
 
 @pytest.fixture(scope="module")
 def model(shapes_model):
-    return classifier.load(str(shapes_model))
+    return load_model(str(shapes_model))
 
 
 @pytest.fixture(scope="module")
@@ -107,26 +108,28 @@ def unnamed(recordings, model, tmp_path, monkeypatch):
 def eager(monkeypatch):
     """Workers take even the first task."""
 
-    def workers(self, left):
-        return self._count * (self._count > 1)
+    def start(self, work, left):
+        while self._workers > 1 and self._pool.started < self._workers:
+            self._pool.add_worker().wait()
 
-    monkeypatch.setattr(pool.Processes, "_workers", workers)
+    monkeypatch.setattr(tasks.TaskRunner, "_start_workers", start)
 
 
 def test_two_workers_process_as_one_does_also_when_one_is_killed(
     recordings, model, alone, tmp_path, eager, caplog, monkeypatch
 ):
-    result = pool.Processes._result
+    others, submit = set(psutil.Process().children()), WorkerPool.submit
 
-    def kill_one_first(self, future):
-        multiprocessing.active_children()[0].kill()
-        monkeypatch.setattr(pool.Processes, "_result", result)
-        return result(self, future)
+    def kill_them_first(self, *arguments):
+        for worker in set(psutil.Process().children()) - others:
+            worker.kill()
+        monkeypatch.setattr(WorkerPool, "submit", submit)
+        return submit(self, *arguments)
 
-    monkeypatch.setattr(pool.Processes, "_result", kill_one_first)
+    monkeypatch.setattr(WorkerPool, "submit", kill_them_first)
     assert list(runs.process(sources(recordings), settings(2), model, tmp_path, lambda output: None)) == alone[0]
     assert tables(tmp_path / "streamer.db") == alone[1]
-    assert (multiprocessing.active_children(), (tmp_path / "streamer.spool").exists()) == ([], False)
+    assert (set(psutil.Process().children()), list(tmp_path.glob(".*"))) == (others, [])
     assert "A worker died" in caplog.text
 
 
@@ -136,9 +139,9 @@ def test_two_workers_reclassify_as_one_does(unnamed, model, eager):
 
 
 def test_little_work_starts_no_worker(recordings, alone, model, monkeypatch):
-    monkeypatch.delattr(pool, "ProcessPoolExecutor")
+    monkeypatch.delattr(WorkerPool, "add_worker")
     # A busy computer must not make it seem long.
-    monkeypatch.setattr(pool, "time", SimpleNamespace(monotonic=time.process_time))
+    monkeypatch.setattr(tasks, "time", SimpleNamespace(monotonic=lambda: 0.0))
     finals = runs.process(sources(recordings), settings(2), model, None, lambda output: None)
     assert [body | {"stored": True} for body in finals] == alone[0]
 
@@ -162,16 +165,15 @@ def test_a_film_that_was_stopped_goes_on_with_the_background_that_it_had(tmp_pat
 
 def test_workers_end_with_a_killed_parent(tmp_path):
     code = (
-        "import pathlib, sys, time; from streamer.reprocess import pool\n"
-        "workers = pool.Processes(None, pathlib.Path(sys.argv[1]), 2)\n"
-        "workers._submit(pool._warm_up, None).result(); print(flush=True); time.sleep(60)"
+        "import time; from streamer.base.workers import WorkerPool\n"
+        "pool = WorkerPool(); pool.add_worker().wait(); pool.submit(time.sleep, 600); print(flush=True); time.sleep(99)"
     )
-    with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdout=subprocess.PIPE) as parent:
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as parent:
         parent.stdout.readline()
         children = psutil.Process(parent.pid).children()
         parent.send_signal(signal.SIGKILL)
         assert parent.stdout.read() == b""  # it stays open for as long as any of them lives
-    assert len(children) == 2  # a worker, and the one that clears away semaphores
+    assert len(children) == 1
 
 
 @pytest.fixture

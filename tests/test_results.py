@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from rig import message
 from water import crop
 
-from streamer.abundance.tally import Tally
-from streamer.errors import InputError
-from streamer.results.folder import Folder
-from streamer.store import people
+from streamer.base.errors import InputError
+from streamer.counting.tally import Tally
+from streamer.store import annotations
+from streamer.store.folder import Folder
 
 START = 1_700_006_400  # a midnight
 
@@ -59,12 +59,12 @@ def test_amendments_and_labels_apply_to_every_read(tmp_path):
     with Folder(tmp_path) as folder:
         before = next(folder.runs()[0].objects()).organism
     changes = {"volume_factor": 9, "shift_s": 100}, {"volume_factor": 2, "scale_factor": 2}
-    with people.writing(tmp_path) as db:
+    with annotations.writing(tmp_path) as db:
         for change in (*changes, {"excluded": [[START + 15, START + 30]]}):
             db.execute("INSERT INTO amendments VALUES (NULL, 0, 1, ?, NULL)", (json.dumps(change),))
-    people.give_labels(tmp_path, {1: "a", 2: "a"}, "picked")
-    people.give_labels(tmp_path, {2: "b"}, "audit")
-    people.undo(tmp_path, people.give_labels(tmp_path, {1: "c", 7: "c"}, "picked"))
+    annotations.give_labels(tmp_path, {1: "a", 2: "a"}, "picked")
+    annotations.give_labels(tmp_path, {2: "b"}, "audit")
+    annotations.undo(tmp_path, annotations.give_labels(tmp_path, {1: "c", 7: "c"}, "picked"))
     with Folder(tmp_path) as folder:
         (run,) = folder.runs()
         assert [window.start - START for _, window in run.windows()] == [100, 130, 140, 150]

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from rig import message
 from water import crop
 
-from streamer.config import Sensors
-from streamer.errors import InputError
+from streamer.base.config import Sensors
+from streamer.base.errors import InputError
+from streamer.base.wire import Header
 from streamer.sources.sensors import SensorLog, lines
-from streamer.wire import Header
 
 NOON = 1704196800
 

@@ -14,10 +14,10 @@ from instruments import FLOWCAM_ML, FRAMES, PARTICLES, flowcam_run, ifcb_bin, pa
 from rig import message
 from water import crop, drifting, water
 
-from streamer import config
-from streamer.errors import InputError
+from streamer.base import config
+from streamer.base.errors import InputError
+from streamer.base.text import parse_number
 from streamer.imaging.decode import crop_pixels
-from streamer.sources import tables
 from streamer.sources.base import Options, natural_order
 from streamer.sources.find import open_sources
 
@@ -270,8 +270,8 @@ def test_what_is_no_source_is_refused(tmp_path):
 @given(st.floats(-1e9, 1e9), st.integers(0, 10**9), st.sampled_from([",.", ".,", " ,"]))
 def test_numbers_read_the_same_in_any_convention(real, whole, marks):
     spelling = str.maketrans(",.", marks)
-    assert tables.number(f"{real:,.4f}".translate(spelling)) == float(f"{real:.4f}")
-    assert tables.number(f"{whole:,}".translate(spelling), whole=True) == whole
+    assert parse_number(f"{real:,.4f}".translate(spelling)) == float(f"{real:.4f}")
+    assert parse_number(f"{whole:,}".translate(spelling), whole=True) == whole
 
 
 def test_names_sort_by_their_numbers_in_any_case():

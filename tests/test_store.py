@@ -8,12 +8,13 @@ from rig import message
 from trials import query
 from water import crop, drifting, water
 
-from streamer import __version__, config, wire
-from streamer.errors import InputError
-from streamer.model import classifier
-from streamer.pipeline.engine import Engine
+from streamer import __version__
+from streamer.base import config, wire
+from streamer.base.errors import InputError
+from streamer.classifier.model import load_model
+from streamer.counting.engine import Engine
 from streamer.sources.sensors import SensorLog
-from streamer.store import people, pictures, schema, writer
+from streamer.store import annotations, pictures, schema, writer
 from streamer.store.writer import Store
 
 
@@ -49,7 +50,7 @@ def test_processing_again_fills_lost_and_shed_frames_and_doubles_nothing(tmp_pat
 
 
 def test_another_model_opens_another_part(tmp_path, shapes_model):
-    model = classifier.load(str(shapes_model))
+    model = load_model(str(shapes_model))
     play(crops(range(3)), model, tmp_path)
     first, second = play([*crops(range(5)), message("end", 5, boot="b")], data=tmp_path).finals
     assert [(c["part"], c["model"], c["objects"]) for c in (first, second)] == [(1, model.hash, 3), (2, None, 2)]
@@ -57,11 +58,11 @@ def test_another_model_opens_another_part(tmp_path, shapes_model):
 
 def test_the_quota_takes_from_the_commonest_class_and_spares_labelled_pictures(tmp_path, shapes, shapes_model):
     model, rod, ring = (
-        classifier.load(str(shapes_model)),
+        load_model(str(shapes_model)),
         *((shapes / f"{k}/0.png").read_bytes() for k in ("rod", "ring")),
     )
     play([*crops(range(3), ring), *crops(range(3, 6), rod)], model, tmp_path)
-    people.give_labels(tmp_path, {4: "stick"}, "picked")
+    annotations.give_labels(tmp_path, {4: "stick"}, "picked")
     quota = 3 * (len(ring) + 32) + 8.5 * (len(rod) + 32)
     counts = play(crops(range(6, 40), rod), model, tmp_path, picture_quota_gb=quota / 1e9).counts
     assert [n for (n,) in query(tmp_path, "SELECT object_id FROM pictures ORDER BY 1")] == [1, 2, 3, 4, *range(34, 41)]

@@ -10,18 +10,19 @@ from helpers import counts_of, play, refusal, shape_crop, streamer
 from lessons import fill
 from rig import message
 
-from streamer.errors import InputError
-from streamer.features.graph import Graph
+from streamer.base.errors import InputError
+from streamer.base.pixel_size import PixelSize
+from streamer.classifier.graph import Graph
+from streamer.classifier.model import Model, load_model
+from streamer.classifier.novelty import Screen
 from streamer.imaging.decode import crop_pixels, encode
 from streamer.imaging.measure import measure
-from streamer.model import classifier
-from streamer.model.novelty import Screen
+from streamer.learning.teaching import audit, lesson
+from streamer.learning.teaching.gallery import Gallery
+from streamer.learning.teaching.retrain import teach
 from streamer.sources.drawings import drawing
-from streamer.store import people
+from streamer.store import annotations
 from streamer.store.reader import connect
-from streamer.teaching import audit, lesson
-from streamer.teaching.gallery import Gallery
-from streamer.teaching.retrain import teach
 
 SHAPES = ["cross", "ring", "rod"]
 # Object n is of kind TRUTH[n - 1]. The model knows the shapes, and the drawings are like another instrument's.
@@ -48,7 +49,7 @@ def ids_of(answer):
 
 def label(folder, kind, count, name=None):
     ids = [n for n, each in enumerate(TRUTH, 1) if each == kind][:count]
-    return people.give_labels(folder, dict.fromkeys(ids, name or kind), "picked")
+    return annotations.give_labels(folder, dict.fromkeys(ids, name or kind), "picked")
 
 
 def change(folder, statement):
@@ -58,7 +59,7 @@ def change(folder, statement):
 
 @pytest.fixture(scope="module")
 def model(shapes_model):
-    return classifier.load(str(shapes_model))
+    return load_model(str(shapes_model))
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def folder(counted, tmp_path):
 def test_the_gallery_sorts_and_never_offers_what_is_labelled(folder, model):
     gallery = Gallery(folder, model)
     assert ids_of(gallery.newest("ring", 3)) == [317, 314, 309]
-    sitting = people.give_labels(folder, {317: "rod", 7: "star"}, "picked")
+    sitting = annotations.give_labels(folder, {317: "rod", 7: "star"}, "picked")
     change(folder, "DELETE FROM pictures WHERE object_id = 314")
     assert ids_of(gallery.newest("ring", 3)) == [309, 306, 301]
     assert [(item["id"], item["label"], item["person_label"]) for item in gallery.labelled("rod")["items"]] == [
@@ -85,7 +86,7 @@ def test_the_gallery_sorts_and_never_offers_what_is_labelled(folder, model):
     assert (len(doubts), doubts) == (317, sorted(doubts))
     assert sorted(ids_of(gallery.by_likeness(7, 39))) == list(range(15, 320, 8))
     assert gallery.progress()["labels"] == {"rod": 1, "star": 1}
-    people.undo(folder, sitting)
+    annotations.undo(folder, sitting)
     (item,) = gallery.newest("ring", 1)["items"]
     assert (item["id"], [near["class"] for near in item["nearest"]]) == (317, ["ring"] * 3)
     assert crop_pixels(gallery.prototype_picture(item["nearest"][0]["prototype"])).shape == (90, 90)
@@ -113,12 +114,12 @@ def test_an_empty_folder_has_nothing_to_offer(tmp_path):
 def test_the_audit_cannot_be_skipped_and_validates_only_its_model(folder, model):
     gallery = Gallery(folder, model)
     batch = ids_of(gallery.audit())
-    people.give_labels(folder, {n: TRUTH[n - 1] for n in batch[1:]}, "audit")
+    annotations.give_labels(folder, {n: TRUTH[n - 1] for n in batch[1:]}, "audit")
     assert ids_of(gallery.audit()) == batch[:1] == ids_of(Gallery(folder, model).audit())[:1]
-    people.give_labels(folder, {batch[0]: "rod" if TRUTH[batch[0] - 1] == "ring" else "ring"}, "audit")
+    annotations.give_labels(folder, {batch[0]: "rod" if TRUTH[batch[0] - 1] == "ring" else "ring"}, "audit")
     for _ in range(3):
         assert not gallery.progress()["audit"]["validated"]
-        sitting = people.give_labels(folder, {n: TRUTH[n - 1] for n in ids_of(gallery.audit())}, "audit")
+        sitting = annotations.give_labels(folder, {n: TRUTH[n - 1] for n in ids_of(gallery.audit())}, "audit")
     assert gallery.progress()["audit"] == {
         "judged": 96,
         "right": 95,
@@ -133,7 +134,7 @@ def test_the_audit_cannot_be_skipped_and_validates_only_its_model(folder, model)
         change(folder, "UPDATE models SET labels = json_set(labels, '$.taught_until', 1e10)")
         assert not audit.validated(db, model.hash)
         change(folder, "UPDATE models SET labels = json_set(labels, '$.taught_until', 0)")
-        people.undo(folder, sitting)
+        annotations.undo(folder, sitting)
         assert not audit.validated(db, model.hash)
 
 
@@ -156,9 +157,9 @@ def test_the_audit_is_of_what_the_model_in_use_counted(tmp_path, model):
 def test_a_named_group_is_counted_and_nothing_else_changes(folder, model, shapes_model):
     groups = Gallery(folder, model).groups(20)["groups"]
     ids = next(ids for ids in map(ids_of, groups) if TRUTH[ids[0] - 1] == "radiolarian")
-    people.give_labels(folder, dict.fromkeys(ids, "=1+1"), "picked")
+    annotations.give_labels(folder, dict.fromkeys(ids, "=1+1"), "picked")
     result = json.loads(streamer("teach", folder, "--model", shapes_model, "--json").stdout)
-    new = classifier.load(result["path"])
+    new = load_model(result["path"])
     assert list((folder / "models").iterdir()) == [folder / "models" / f"{new.hash}.model"]
     assert result | {"notes": []} == {
         "model": new.hash,
@@ -181,7 +182,7 @@ def test_a_named_group_is_counted_and_nothing_else_changes(folder, model, shapes
     )
     for head, was in zip(new.card.heads, model.card.heads, strict=True):
         assert head.confusion == [[*row[:3], 0, row[3]] for row in was.confusion] + [[0, 0, 0, 20, 0]]
-        assert counts(classifier.Model(new.file, head.prototypes), "radiolarian") == {"=1+1": 20}
+        assert counts(Model(new.file, head.prototypes), "radiolarian") == {"=1+1": 20}
 
     # A bloom of it is no misfit.
     bloom = crops_of(["radiolarian"] * 30 + SHAPES * 2 + ["diatom_chain"] * 4, 5)
@@ -204,7 +205,7 @@ def test_a_named_group_is_counted_and_nothing_else_changes(folder, model, shapes
 def test_teaching_again_replaces_this_folders_lesson_and_keeps_anothers(folder, model, tmp_path):
     mistake = label(folder, "radiolarian", 12, "radoilarian")
     first, _ = teach(folder, model)
-    people.undo(folder, mistake)
+    annotations.undo(folder, mistake)
     label(folder, "radiolarian", 12)
     label(folder, "diatom_chain", 3)
     second, result = teach(folder, first)
@@ -213,9 +214,9 @@ def test_teaching_again_replaces_this_folders_lesson_and_keeps_anothers(folder, 
     assert second.file.members.keys() == first.file.members.keys()
 
     fill(elsewhere := tmp_path / "elsewhere", crops_of(["medusa"] * 30 + SHAPES * 10, 2), None)
-    people.give_labels(elsewhere, dict.fromkeys(range(1, 13), "Noctilucales"), "picked")
+    annotations.give_labels(elsewhere, dict.fromkeys(range(1, 13), "Noctilucales"), "picked")
     third, _ = teach(elsewhere, second)
-    assert third.card.worms == {"Noctilucales": classifier.load("flowcam").card.worms["Noctilucales"]}
+    assert third.card.worms == {"Noctilucales": load_model("flowcam").card.worms["Noctilucales"]}
     for kind, name in (("medusa", "Noctilucales"), ("radiolarian", "radiolarian"), ("ring", "ring")):
         assert counts(third, kind) == {name: 20}
 
@@ -279,12 +280,12 @@ def test_one_named_class_makes_a_first_model(folder):
 
 @pytest.mark.parametrize(("um_per_px", "classes"), [(1.5, 96), (20, 2)])
 def test_flowcam_keeps_its_classes_unless_it_cannot_fit(tmp_path, um_per_px, classes):
-    flowcam = classifier.load("flowcam")
+    flowcam = load_model("flowcam")
     fill(tmp_path, crops_of(["radiolarian"] * 60, 3), flowcam, um_per_px=um_per_px)
-    people.give_labels(tmp_path, dict.fromkeys(range(1, 21), "star"), "picked")
+    annotations.give_labels(tmp_path, dict.fromkeys(range(1, 21), "star"), "picked")
     new, result = teach(tmp_path, flowcam)
     assert (len(new.card.classes), counts(new, "radiolarian")) == (classes, {"star": 20})
-    assert new.wrong_scale(um_per_px) is None
+    assert new.wrong_scale(PixelSize.of(um_per_px)) is None
     if classes == 96:
         assert (new.card.classes[:95], new.card.credit) == (flowcam.card.classes, flowcam.card.credit)
         assert (new.card.worms, new.card.domain) == (flowcam.card.worms, flowcam.card.domain)
@@ -295,7 +296,7 @@ def test_flowcam_keeps_its_classes_unless_it_cannot_fit(tmp_path, um_per_px, cla
 def test_another_instruments_pictures_get_a_fresh_model(tmp_path, model):
     kinds = ["radiolarian", "medusa", "copepod"] * 20
     fill(tmp_path, crops_of(kinds, 4), model)
-    people.give_labels(tmp_path, dict(enumerate(kinds[:45], 1)), "picked")
+    annotations.give_labels(tmp_path, dict(enumerate(kinds[:45], 1)), "picked")
     new, result = teach(tmp_path, model)
     assert (new.card.classes, result["new"]["accuracy"]) == (sorted(kinds[:3]), 1)
     assert "most crops differ in size or optics" in result["notes"][0]

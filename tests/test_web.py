@@ -5,8 +5,8 @@ from helpers import play, read_csv
 from rig import frame, message, rig
 from water import crop, drifting, water
 
-from streamer.model import classifier
-from streamer.store import people
+from streamer.classifier.model import load_model
+from streamer.store import annotations
 
 START = 1_700_006_400  # a midnight
 
@@ -22,7 +22,7 @@ def stored(tmp_path_factory, shapes, shapes_model):
     ]
     second = [message("rois", 0, rod, run="=1+1", time=START + 9000, volume_ml=10, dilution=4, depth_m=2)]
     with rig(tmp_path_factory.mktemp("web")) as bench:
-        finals = play(first + second, classifier.load(str(shapes_model)), bench.data).finals
+        finals = play(first + second, load_model(str(shapes_model)), bench.data).finals
         bench.view("--model", shapes_model)
         yield bench, finals
 
@@ -148,10 +148,10 @@ def test_the_latest_frame_shows_what_was_left_out(bench):
 
 
 def test_a_swap_holds_after_a_restart_until_it_is_rolled_back(bench, shapes_model):
-    taught = classifier.load(str(shapes_model)).hash
+    taught = load_model(str(shapes_model)).hash
     (bench.data / "models").mkdir(parents=True)
     (bench.data / f"models/{taught}.model").write_bytes(shapes_model.read_bytes())
-    with people.writing(bench.data) as db:
+    with annotations.writing(bench.data) as db:
         db.execute("INSERT INTO swaps VALUES (NULL, 0, 'another model', ?)", (taught,))
     bench.start()
     assert bench.topic("status")[-1]["model"] is None

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from rig import frame, message
 from water import crop, drifting, water
 
-from streamer import wire
+from streamer.base import wire
 
 PICTURES = [water(n, drifting(n, 3)) for n in range(6)]
 json_values = st.recursive(

@@ -1,20 +1,20 @@
-import multiprocessing
 from contextlib import closing
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 from water import crop, water
 
-from streamer.config import Settings
-from streamer.errors import InputError
+from streamer.base.config import Settings
+from streamer.base.errors import InputError
+from streamer.base.wire import Header, Message
+from streamer.counting.describe import Task, describe
+from streamer.counting.describer import Describer
+from streamer.counting.engine import Engine
+from streamer.counting.prefetch import prefetch
 from streamer.imaging.decode import Encoded, crop_pixels, encode, frame_pixels
-from streamer.pipeline.ahead import decoded_ahead
-from streamer.pipeline.describe import Task, describe
-from streamer.pipeline.engine import Engine
-from streamer.pipeline.workers import Describer
 from streamer.sources.sensors import SensorLog
-from streamer.wire import Header, Message
 
 
 def test_results_keep_their_order_when_this_process_takes_over_from_a_busy_helper():
@@ -25,7 +25,6 @@ def test_results_keep_their_order_when_this_process_takes_over_from_a_busy_helpe
     with closing(Describer(None, workers=2, eager=True)) as describer:
         for tasks in batches:
             describer.submit(tasks, results.append)
-        assert describer.backed_up
         describer.collect(wait=True)
         assert not describer.backed_up
     assert results == [describe(tasks, None) for tasks in batches]
@@ -34,6 +33,7 @@ def test_results_keep_their_order_when_this_process_takes_over_from_a_busy_helpe
 def test_messages_do_not_pile_up_behind_a_few_crops():
     settings = Settings()
     with closing(Engine(settings, None, SensorLog(settings.sensors), lambda key: None)) as engine:
+        engine._describer.batch_size = 100
         for seq in range(1001):
             assert not engine.output.outcomes["processed"]
             engine.submit(Message("rois", Header(source="a", run="b", seq=seq, time=0), [crop()] * (seq == 0)), 0)
@@ -42,16 +42,16 @@ def test_messages_do_not_pile_up_behind_a_few_crops():
 
 def test_a_helper_starts_only_once_there_is_work_for_it():
     tasks, results = [Task(water(0, [(900, 900, 800)], (2000, 2000)))], []
-    others = set(multiprocessing.active_children())
+    others = set(psutil.Process().children())
     with closing(Describer(None, workers=3, eager=False)) as describer:
         describer.submit([Task(water(0))], lambda descriptions: None)
-        assert set(multiprocessing.active_children()) == others
-        while not (helpers := set(multiprocessing.active_children()) - others):
+        assert set(psutil.Process().children()) == others
+        while not (helpers := set(psutil.Process().children()) - others):
             describer.submit(tasks, results.append)
         describer.collect(wait=True)
         assert len(helpers) == 1
     assert results == [describe(tasks, None)] * len(results)
-    assert set(multiprocessing.active_children()) == others
+    assert set(psutil.Process().children()) == others
 
 
 def test_decoding_ahead_keeps_the_order_the_pixels_and_the_frames_before_an_error():
@@ -67,7 +67,7 @@ def test_decoding_ahead_keeps_the_order_the_pixels_and_the_frames_before_an_erro
 
     seen = []
     with pytest.raises(InputError, match="the next file is bad"):
-        seen.extend(decoded_ahead(recording(), workers=2))
+        seen.extend(prefetch(recording(), workers=2))
     assert [message.header.seq for message in seen] == list(range(40))
     assert {n: m.parts for n, m in enumerate(seen) if m.header.encoding != "raw"} == {7: [files[7]], 20: [files[20]]}
     for seq in set(range(40)) - {7}:

@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 from tqdm import trange
 
-from streamer import config
-from streamer.abundance.state import Part, RunState
-from streamer.abundance.windows import Windows
-from streamer.model import classifier
-from streamer.pipeline.books import Output
-from streamer.pipeline.messages import Messages
-from streamer.records import UNKNOWN, Organism
-from streamer.store.batch import ClosedWindow, Sighted
+from streamer.base import config
+from streamer.base.records import UNKNOWN, Organism
+from streamer.base.wire import Header
+from streamer.classifier.model import load_model
+from streamer.counting.changes import ClosedWindow, Sighted
+from streamer.counting.messages import Messages
+from streamer.counting.recorder import Output
+from streamer.counting.state import Part, RunState
+from streamer.counting.windows import Windows
+from streamer.learning.simulated import simulated_crops
 from streamer.store.writer import Store
-from streamer.training.simulated import simulated_crops
-from streamer.wire import Header
 
 START, STEP_S, FRAMES, STEP_ML = 1_780_012_800, 2.5, 30, 300.0
 SETTINGS = {"um_per_px": 1.5, "volume_ml": STEP_ML / FRAMES}
@@ -30,7 +30,7 @@ _PICTURED = 100_000
 
 
 def build(folder: Path, days: float, objects: int, runs: int) -> None:
-    labels, rng = classifier.load("flowcam").labels, np.random.default_rng(0)
+    labels, rng = load_model("flowcam").labels, np.random.default_rng(0)
     names, crops = [*labels.classes, UNKNOWN], simulated_crops(100, 0).crops
     shares = np.append(rng.permutation(1 / np.arange(1, len(names))), 0.4)
     homes, phases = rng.uniform(0, 100, len(names)), rng.uniform(0, math.tau, len(names))

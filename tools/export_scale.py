@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rig import STREAMER
 
-from streamer.results.folder import Folder
+from streamer.store.folder import Folder
 
 FILES = {
     "parquet": ("objects", "objects.parquet"),

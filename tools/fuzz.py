@@ -19,12 +19,12 @@ import atheris
 import streamer  # noqa: F401  (it must load before OpenCV does)
 
 with atheris.instrument_imports(include=["streamer"]):
-    from streamer import config, wire
-    from streamer.errors import InputError
-    from streamer.pipeline import offline
+    from streamer.base import config, wire
+    from streamer.base.errors import InputError
     from streamer.sources.base import Options
     from streamer.sources.find import open_sources
     from streamer.sources.sensors import lines
+    from streamer.store import process as offline
 
 import instruments
 from rig import frame, message

@@ -18,21 +18,20 @@ import cv2
 import numpy as np
 from rig import message
 
-from streamer import config, wire
+from streamer.base import config, wire
+from streamer.base.records import UNKNOWN, Image
+from streamer.classifier.file import ModelFile
+from streamer.classifier.model import Model, load_model
 from streamer.imaging.decode import encode
-from streamer.model import classifier
-from streamer.model.classifier import Model
-from streamer.model.file import ModelFile
-from streamer.pipeline import offline
-from streamer.records import UNKNOWN, Image
-from streamer.store import people
-from streamer.teaching.gallery import Gallery
-from streamer.teaching.retrain import teach
-from streamer.training import fit
-from streamer.training.dataset import prepare
-from streamer.training.evaluate import classify_all
-from streamer.training.labelled import Labelled, read_labelled
-from streamer.training.recipe import recipe_for
+from streamer.learning import fit
+from streamer.learning.dataset import prepare
+from streamer.learning.evaluate import classify_all
+from streamer.learning.labelled import Labelled, read_labelled
+from streamer.learning.recipe import recipe_for
+from streamer.learning.teaching.gallery import Gallery
+from streamer.learning.teaching.retrain import teach
+from streamer.store import annotations
+from streamer.store import process as offline
 
 Crops = list[tuple[Image, str]]
 _WATER, _OF_A_NEW_CLASS = 2000, 120
@@ -98,7 +97,7 @@ def label(folder: Path, model: Model | None, truth: list[str], name: str, count:
             ([item["id"] for item in screen if item["id"] in members] for screen in screens), key=len, default=[]
         )
         found = (found or [n for n in members if n not in given][:1])[: count - len(given)]
-        people.give_labels(folder, dict.fromkeys(found, name), "picked")
+        annotations.give_labels(folder, dict.fromkeys(found, name), "picked")
         if len(given := given + found) == count:
             return
         screens = [gallery.by_likeness(given[min(turn, len(given) - 1)])["items"]]
@@ -133,14 +132,14 @@ def add_classes(title: str, old: Model | None, water: Crops, scored: Crops, name
         fill(folder := Path(scratch), [crop for crop, _ in water], old)
         for together, count in _TRIALS if old else [_REVIEWED]:
             for taught in (names[start : start + together] for start in range(0, len(names), together)):
-                (folder / people.PEOPLE).unlink(missing_ok=True)
+                (folder / annotations.PEOPLE).unlink(missing_ok=True)
                 for name in taught:
                     label(folder, old, truth, name, count)
                 new = lesson(f"{together} at a time, {count} labels each", taught)
                 if (together, count) == _REVIEWED:
                     gallery = Gallery(folder, new)
                     items = [gallery.by_doubt(taught[0]) for _ in range(_LOOKS)][-1]["items"]
-                    people.give_labels(folder, {item["id"]: truth[item["id"] - 1] for item in items}, "picked")
+                    annotations.give_labels(folder, {item["id"]: truth[item["id"] - 1] for item in items}, "picked")
                     lesson("and then one screen of its doubtful objects", taught)
     print(f"{title}: {', '.join(names)}")
     for trial, rows in results.items():
@@ -174,9 +173,7 @@ def left_out(lifewatch: Set, darkfield: Set) -> None:
 
 def foreign(lifewatch: Set, darkfield: Set) -> None:
     water, scored = water_with(lifewatch.water, darkfield), some(darkfield.scored, only=darkfield.left_out)
-    add_classes(
-        "dark-field into flowcam", classifier.load("flowcam"), water, lifewatch.scored + scored, darkfield.left_out
-    )
+    add_classes("dark-field into flowcam", load_model("flowcam"), water, lifewatch.scored + scored, darkfield.left_out)
 
 
 def first(lifewatch: Set, darkfield: Set) -> None:
@@ -187,7 +184,7 @@ def first(lifewatch: Set, darkfield: Set) -> None:
 
 def corrections(lifewatch: Set, darkfield: Set) -> None:
     """The second case is flowcam on a camera that has drifted, in water with a quarter of its classes."""
-    flowcam = classifier.load("flowcam")
+    flowcam = load_model("flowcam")
 
     def drifted(crops: Crops) -> Crops:
         smaller = (
@@ -210,7 +207,7 @@ def corrections(lifewatch: Set, darkfield: Set) -> None:
             gallery = Gallery(folder, model)
             for _ in range(8):
                 ids = [item["id"] for item in gallery.by_doubt(None)["items"]]
-                people.give_labels(folder, {n: water[n - 1][1] for n in ids}, "picked")
+                annotations.give_labels(folder, {n: water[n - 1][1] for n in ids}, "picked")
             models = model, teach(folder, model)[0]
         old, new = (np.mean(counted_as(each, scored) == [name for _, name in scored]) for each in models)
         print(f"{title}: 8 screens labelled by doubt take accuracy from {old:.3f} to {new:.3f}", flush=True)

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,10 +16,18 @@ import numpy as np
 import psutil
 import zmq
 
-from streamer.daemon.sockets import free_address
-
 STREAMER = [sys.executable, "-m", "streamer"]
+_HANDED_OUT: set[int] = set()
 Json = dict[str, Any]
+
+
+def free_address() -> str:
+    """A loopback address that nothing is listening on, and that this process has not handed out before."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            if (port := probe.getsockname()[1]) not in _HANDED_OUT:
+                _HANDED_OUT.add(port)
+                return f"tcp://127.0.0.1:{port}"
 
 
 def frame(image: np.ndarray, seq: int, **fields: Any) -> list[Any]:

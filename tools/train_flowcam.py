@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from streamer.classifier.file import Domain
 from streamer.imaging.decode import crop_pixels
-from streamer.model.file import Domain
-from streamer.training import export_network, fit, split
-from streamer.training.dataset import prepare
-from streamer.training.evaluate import label_scores
-from streamer.training.labelled import Labelled
-from streamer.training.learn import learn
-from streamer.training.network import Classifier, Network
-from streamer.training.recipe import Recipe
+from streamer.learning import export_network, fit, split
+from streamer.learning.dataset import prepare
+from streamer.learning.evaluate import label_scores
+from streamer.learning.labelled import Labelled
+from streamer.learning.learn import learn
+from streamer.learning.network import Classifier, Network
+from streamer.learning.recipe import Recipe
 
 CREDIT = (
     "Trained on the LifeWatch FlowCam training set, CC BY 4.0, doi:10.5281/zenodo.10554845: "
@@ -52,7 +52,7 @@ def read_worms(data: Path) -> dict[str, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("streamer/model/flowcam.model"))
+    parser.add_argument("--out", type=Path, default=Path("streamer/classifier/flowcam.model"))
     parser.add_argument("--checkpoint", type=Path, default=Path("flowcam.checkpoint"), help="to go on after a stop")
     parser.add_argument("--steps", type=int, default=27_000)
     args = parser.parse_args()

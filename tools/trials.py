@@ -16,10 +16,9 @@ import numpy as np
 import psutil
 import zmq
 from hostile import bad_messages, giants
-from rig import Camera, Json, frame, message, rig
+from rig import Camera, Json, frame, free_address, message, rig
 from water import crop, drifting, water
 
-from streamer.daemon.sockets import free_address
 from streamer.sources.simulator import Simulator
 
 _OUTCOMES = ("processed", "unusable", "shed", "rejected", "lost")

@@ -7,9 +7,9 @@ import sys
 import click
 
 from streamer import __version__
+from streamer.base.errors import InputError
 from streamer.cli import compare, export, live, logs, models, operate, parts, recordings, reprocess, teach
 from streamer.cli.tuning import tune_process
-from streamer.errors import InputError
 
 log = logging.getLogger(__name__)
 

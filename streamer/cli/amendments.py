@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from streamer.records import Json
-from streamer.results.run import Run
-from streamer.wire import VERSION
+from streamer.base.records import Json
+from streamer.base.wire import VERSION
+from streamer.store.run import Run
 
 _WORDS = {
     "reset": "back to what was recorded",

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamer.base.atomic import atomic_write
 from streamer.cli import options
 from streamer.cli.models import check_folder
-from streamer.whole import write_whole
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -65,10 +65,10 @@ def compare(
     """Cross-validate the methods of Lisin's thesis, and the daemon's default, on labelled crops."""
     from rich.console import Console
 
+    from streamer.learning.dataset import prepare
+    from streamer.learning.labelled import read_labelled
     from streamer.methods import catalogue, plots
     from streamer.methods import compare as comparing
-    from streamer.training.dataset import prepare
-    from streamer.training.labelled import read_labelled
 
     check_folder(plot)
     names, setup = catalogue.named(methods), catalogue.Setup(**flags)
@@ -79,7 +79,7 @@ def compare(
     else:
         Console().print(_view(result))
     if any("by_prototypes" in row for row in result.rows):
-        write_whole(plot, plots.prototypes_plot(result.rows))
+        atomic_write(plot, plots.prototypes_plot(result.rows))
         click.echo(f"Accuracy against prototypes is plotted in {plot}.", err=as_json)
 
 

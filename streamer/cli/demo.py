@@ -8,15 +8,15 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from streamer import config
+from streamer.base import config
+from streamer.base.sockets import subscription
 from streamer.cli import monitor, options
 from streamer.daemon.sender import Sender, real_time
 from streamer.daemon.service import Daemon
-from streamer.daemon.setup import Setup
-from streamer.daemon.sockets import subscription
+from streamer.daemon.setup import DaemonSetup
+from streamer.learning.simulated import demo_model
 from streamer.sources.sensors import SensorLog
 from streamer.sources.simulator import BLOOM_KIND, BLOOM_PER_LITRE, FPS, Simulator
-from streamer.training.simulated import demo_model
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def run_demo(seconds: float | None, as_json: bool, flags: dict[str, Any]) -> Non
             closing(Sender("tcp://127.0.0.1:*", config.Curve(), config.Instrument(), no_sensors, False))
         )
         settings.feed = [sender.address]
-        daemon = Daemon(Setup(settings, model))
+        daemon = Daemon(DaemonSetup(settings, model))
         address = daemon.publisher.address.replace("0.0.0.0", "127.0.0.1")
         receive = stack.enter_context(subscription(address, ("counts", "status", "alert", "window")))
         # Ending the tow, rather than the programs, lets the last frames be counted.

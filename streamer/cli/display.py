@@ -6,14 +6,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamer.cli.logs import printable
-from streamer.records import Json
-
-
-def figure(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+from streamer.base.records import Json
+from streamer.base.text import figure, printable
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -1,7 +1,6 @@
 """The export command."""
 
 import logging
-import math
 import os
 import signal
 import sys
@@ -10,24 +9,13 @@ from typing import Any, get_args
 
 import click
 
+from streamer.base.config import Casts
+from streamer.base.errors import InputError
 from streamer.cli import options
-from streamer.config import Casts
-from streamer.errors import InputError
 from streamer.exports import FORMATS, Choice, export, metadata
-from streamer.exports.choice import By
+from streamer.store.query import By
 
 log = logging.getLogger(__name__)
-
-
-def _time(context: click.Context, parameter: click.Parameter, text: str | None) -> float:
-    if text is None:
-        return -math.inf if parameter.name == "start" else math.inf
-    from streamer.sources.tables import timestamp
-
-    try:
-        return timestamp(text, None)
-    except (ValueError, OverflowError):
-        raise click.BadParameter(f"{text!r} is not clearly a time. Write it like 2024-01-02T03:04.") from None
 
 
 @click.command("export")
@@ -38,8 +26,8 @@ def _time(context: click.Context, parameter: click.Parameter, text: str | None) 
 @click.option("--run", "runs", metavar="[SOURCE/]RUN", multiple=True, help="Only this run. May be repeated.")
 @click.option("--station", "stations", metavar="NAME", multiple=True, help="Only this station. May be repeated.")
 @click.option("--class", "classes", metavar="NAME", multiple=True, help="Only this class or group; * is any text.")
-@click.option("--start", metavar="TIME", callback=_time, help="From this time, such as 2024-01-02T03:04, in UTC.")
-@click.option("--end", metavar="TIME", callback=_time, help="Up to this time.")
+@click.option("--start", type=options.time, default="start", help="From this time, such as 2024-01-02T03:04, in UTC.")
+@click.option("--end", type=options.time, default="end", help="Up to this time.")
 @click.option("--model", metavar="HASH|original", help="Whose results.  [default: the latest reclassification]")
 @click.option("--by", type=click.Choice(get_args(By)), help="What a bin is.  [default: time; for dwca, run]")
 @click.option("--bin-s", type=float, help="Length of a time bin.  [default: a window, or longer for a long cruise]")

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
+from streamer.base.records import Image
+from streamer.counting.changes import Sighted
 from streamer.imaging.decode import crop_pixels, encode
-from streamer.records import Image
-from streamer.store.batch import Sighted
 
 _STEPS = 20
 _CELL, _COLUMNS, _LABEL = 96, 12, 150

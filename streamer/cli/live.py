@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from streamer import config as configuration
+from streamer.base import config as configuration
+from streamer.base.config import DEFAULT_FEED, DEFAULT_HTTP, DEFAULT_PUBLISH
+from streamer.base.errors import InputError
 from streamer.cli import options
-from streamer.config import DEFAULT_FEED, DEFAULT_HTTP, DEFAULT_PUBLISH
-from streamer.errors import InputError
 
 _publish = click.option("--publish", metavar="ADDR", help=f"Where results are published.  [default: {DEFAULT_PUBLISH}]")
 _http = click.option("--http", metavar="ADDR|off", help=f"Where the dashboard is served.  [default: {DEFAULT_HTTP}]")
@@ -117,8 +117,8 @@ def feed(source: str, bind: str, speed: float | None, follow: bool, config: Path
 @options.client_keys
 def watch(address: str, as_json: bool, secret_key: str | None, server_key: str | None) -> None:
     """Show a running daemon's counts as a live table, until Ctrl-C."""
+    from streamer.base.sockets import subscription
     from streamer.cli import monitor
-    from streamer.daemon.sockets import subscription
 
     stopped: list[bool] = []
     options.on_stop(lambda: stopped.append(True))

@@ -4,6 +4,8 @@ import logging
 import os
 import time
 
+from streamer.base.text import printable
+
 _QUIET_S = 60.0
 _MOST_REMEMBERED = 1000
 # Past this many lines from one place in the code, differing lines are held back too.
@@ -11,12 +13,7 @@ _BURST = 50
 _PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
 
-def printable(text: str) -> str:
-    """Names come from files and senders, and must not drive the terminal or forge a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-class Format(logging.Formatter):
+class LineFormat(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         text = printable(record.message)
         if "JOURNAL_STREAM" in os.environ:
@@ -38,7 +35,7 @@ class NoRepeats(logging.Filter):
             self._lines.clear()
         text, now, held = record.getMessage(), time.monotonic(), 0
         # An alert that comes back must show again, so only its burst is limited.
-        limits = [(text, 1)] * (record.name != "streamer.alerts.board") + [((record.pathname, record.lineno), _BURST)]
+        limits = [(text, 1)] * (record.module != "board") + [((record.pathname, record.lineno), _BURST)]
         for key, most in limits:
             seen = self._lines.setdefault(key, [now, 0, 0])
             if now - seen[0] > _QUIET_S:
@@ -54,7 +51,7 @@ class NoRepeats(logging.Filter):
 
 def start() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(Format())
+    handler.setFormatter(LineFormat())
     handler.addFilter(NoRepeats())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("streamer").setLevel(logging.INFO)

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from streamer.base.atomic import atomic_write
+from streamer.base.errors import InputError
 from streamer.cli import options
-from streamer.errors import InputError
-from streamer.whole import write_whole
 
 log = logging.getLogger(__name__)
 _model = click.option("--model", metavar="M", required=True, help=options.model_help)
@@ -61,12 +61,12 @@ def train(
     LABELLED is class/image folders or a zip of them, an EcoTaxa archive, a Visual Plankton autoid folder, or a
     data folder with people's labels.
     """
-    from streamer.model.file import ModelFile
-    from streamer.training import fit, report
-    from streamer.training.dataset import prepare
-    from streamer.training.evaluate import label_scores
-    from streamer.training.labelled import read_labelled
-    from streamer.training.recipe import recipe_for
+    from streamer.classifier.file import ModelFile
+    from streamer.learning import fit, report
+    from streamer.learning.dataset import prepare
+    from streamer.learning.evaluate import label_scores
+    from streamer.learning.labelled import read_labelled
+    from streamer.learning.recipe import recipe_for
 
     check_folder(out)
     recipe = recipe_for(**flags)
@@ -76,11 +76,11 @@ def train(
         raise InputError('--tune needs PyTorch. In streamer\'s folder, run: pip install ".[tune]"')
     data, unseen = prepare(read_labelled(labelled)), None
     if tune:
-        from streamer.training.tune import tune as tune_network
+        from streamer.learning.tune import tune as tune_network
 
         unseen = tune_network(data, recipe, tune_steps)
     trained = fit.train(data, recipe, unseen)
-    write_whole(out, trained.model)
+    atomic_write(out, trained.model)
     truth, guess = ([data.classes[i] for i in column] for column in (trained.truth, trained.guess))
     page = out.with_name(f"{out.name}.html")
     page.write_text(report.training_report(ModelFile(trained.model, out.name), truth, guess), encoding="utf-8")
@@ -102,12 +102,12 @@ def classify(images: tuple[Path, ...], model: str, prototypes: int | None, as_js
 
     IMAGES are image files, folders or zips.
     """
+    from streamer.classifier.model import load_model
+    from streamer.classifier.novelty import misfit
+    from streamer.counting.files import classify_files
     from streamer.exports import sheets
-    from streamer.model import classifier
-    from streamer.model.novelty import misfit
-    from streamer.pipeline.files import classify_files
 
-    loaded, columns = classifier.load(model, prototypes), ("file", "label", "probability", "counted_as")
+    loaded, columns = load_model(model, prototypes), ("file", "label", "probability", "counted_as")
     batches = classify_files(images, loaded)
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", write_through=False)  # type: ignore[union-attr]
     write = None if as_json else sheets.writer(sys.stdout, columns)
@@ -138,20 +138,20 @@ def classify(images: tuple[Path, ...], model: str, prototypes: int | None, as_js
 @options.as_json
 def evaluate(labelled: tuple[Path, ...], model: str, prototypes: int | None, plot: Path, as_json: bool) -> None:
     """Score a model on labelled crops that it was not trained on."""
-    from streamer.model import classifier
-    from streamer.training import evaluate as scoring
-    from streamer.training.labelled import read_labelled
-    from streamer.training.report import confusion_plot
+    from streamer.classifier.model import Model, load_model
+    from streamer.learning import evaluate as scoring
+    from streamer.learning.labelled import read_labelled
+    from streamer.learning.report import confusion_plot
 
     check_folder(plot)
-    chosen, data = classifier.load(model, prototypes), read_labelled(labelled)
+    chosen, data = load_model(model, prototypes), read_labelled(labelled)
     if strangers := sorted(set(data.labels) - set(chosen.card.classes)):
         log.warning(
             "The model lacks %d of the classes, which count as errors: %s", len(strangers), ", ".join(strangers[:8])
         )
     heads, result = [], {}
     for head in chosen.card.heads:
-        verdicts, cost = scoring.classify_all(classifier.Model(chosen.file, head.prototypes), data.crops)
+        verdicts, cost = scoring.classify_all(Model(chosen.file, head.prototypes), data.crops)
         scores = scoring.scores(data.labels, verdicts)
         brief = {key: scores[key] for key in ("accuracy", "macro_f1")}
         heads.append({"prototypes": head.prototypes, **brief, "us_per_image": round(cost, 1)})
@@ -176,10 +176,10 @@ def evaluate(labelled: tuple[Path, ...], model: str, prototypes: int | None, plo
 @_out
 def wrap(description: Path, out: Path) -> None:
     """Make a model of your own ONNX classifier, described in a TOML file."""
-    from streamer.training.recipe import wrap_classifier
+    from streamer.learning.recipe import wrap_classifier
 
     check_folder(out)
-    write_whole(out, wrap_classifier(description))
+    atomic_write(out, wrap_classifier(description))
     click.echo(f"Wrote {out}.")
 
 
@@ -187,9 +187,9 @@ def wrap(description: Path, out: Path) -> None:
 @click.argument("model", metavar="M")
 def describe(model: str) -> None:
     """Print a model's hash, classes, heads, instrument and credit as JSON."""
-    from streamer.model import classifier
+    from streamer.classifier.model import load_model
 
-    loaded = classifier.load(model)
+    loaded = load_model(model)
     card = loaded.card
     kept = {
         name: getattr(card, name)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
+from streamer.base.records import Json
 from streamer.cli.display import counts_view, plain, status_view
 from streamer.cli.options import print_json
-from streamer.records import Json
 
 _STALE_S = 3.0
 _RUNS_SHOWN = 3

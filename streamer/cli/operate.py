@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from streamer.base.config import DEFAULT_PUBLISH
+from streamer.base.errors import InputError
+from streamer.base.text import printable
 from streamer.cli import options
 from streamer.cli.live import run_options
-from streamer.cli.logs import printable
-from streamer.config import DEFAULT_PUBLISH
-from streamer.errors import InputError
 
 
 @click.command()
@@ -22,8 +22,8 @@ def status(address: str, as_json: bool, secret_key: str | None, server_key: str 
     """Say how a running daemon is doing. The exit status is 1 if it does not answer or cannot store."""
     from rich.console import Console
 
+    from streamer.base.sockets import subscription
     from streamer.cli import display
-    from streamer.daemon.sockets import subscription
 
     with subscription(address, ("status",), secret_key, server_key) as receive:
         message = receive(4)

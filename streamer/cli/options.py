@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 import re
 import signal
 import sys
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 import click
 import msgspec
 
-from streamer.config import Casts, Instrument, Interlace
-from streamer.errors import InputError
+from streamer.base.config import Casts, Instrument, Interlace
+from streamer.base.errors import InputError
+from streamer.base.text import parse_time
 
 if TYPE_CHECKING:
     from streamer.sources.base import Options
@@ -21,6 +23,14 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 PATH = click.Path(path_type=Path)
 _RECTANGLE = re.compile(r"\d+(,\d+){3}")
+
+
+def time(text: str) -> float:
+    """A type of option."""
+    try:
+        return {"start": -math.inf, "end": math.inf}.get(text.lower()) or parse_time(text, unix=True)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not clearly a time. Give a time such as 2024-01-02T03:04.") from None
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:

@@ -6,12 +6,12 @@ from pathlib import Path, PurePath
 
 import click
 
+from streamer.base.atomic import atomic_write
+from streamer.base.errors import InputError
+from streamer.base.records import Json
 from streamer.cli import options
 from streamer.cli.compare import REGION_DETECTORS, seed
 from streamer.cli.models import check_folder
-from streamer.errors import InputError
-from streamer.records import Json
-from streamer.whole import write_whole
 
 _sides = options.together(
     click.argument("having", metavar="WITH", type=options.PATH),
@@ -68,7 +68,7 @@ def learn(
     check_folder(out)
     regions = sorted(set(detectors))
     fitted = PartClassifier(most, ranking, as_paper, seed).fit(*labelled_bags(having, lacking, regions, as_paper))
-    write_whole(out, file.pack(file.Detector(regions, fitted)))
+    atomic_write(out, file.pack(file.Detector(regions, fitted)))
     if as_json:
         options.print_json({"model": str(out), "parts": len(fitted.mixture_.weights), "validation": fitted.validation_})
     else:
@@ -105,7 +105,7 @@ def mark(images: tuple[Path, ...], model: Path, out: Path | None, as_json: bool)
             continue
         sighting, path = pictures.look(detector, picture), out and out / _free_name(PurePath(name).stem, taken)
         if path:
-            write_whole(path, encode(pictures.marked(picture, sighting)))
+            atomic_write(path, encode(pictures.marked(picture, sighting)))
         selected = sighting.selected
         row = name, sighting.present, len(selected.centres), path and str(path)
         if write:
@@ -138,7 +138,7 @@ def evaluate(having: Path, lacking: Path, model: Path, plot: Path, as_json: bool
     else:
         _print_scores(scores)
         click.echo(f"The ROC curves are plotted in {plot}.")
-    write_whole(plot, roc_plot(scores))
+    atomic_write(plot, roc_plot(scores))
 
 
 def _print_scores(scores: Json) -> None:

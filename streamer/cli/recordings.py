@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamer.base.errors import InputError
+from streamer.base.text import printable
 from streamer.cli import options
-from streamer.cli.logs import printable
-from streamer.errors import InputError
 
 if TYPE_CHECKING:
-    from streamer.config import Settings
+    from streamer.base.config import Settings
+    from streamer.base.wire import Message
     from streamer.sources.base import Source
-    from streamer.wire import Message
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def _messages(sources: Sequence["Source"]) -> Iterator["Message"]:
 
 
 def _states_workers(config: Path | None) -> bool:
-    from streamer.config import read_toml
+    from streamer.base.config import read_toml
 
     return config is not None and "workers" in map(str.lower, read_toml(config))
 
@@ -89,16 +89,17 @@ def process(
     """
     import sys
 
-    from streamer.alerts.board import Board, about_run
+    from streamer.base.records import Organism
+    from streamer.base.workers import cores
+    from streamer.counting.recorder import Output
     from streamer.daemon import setup
+    from streamer.daemon.alerts.board import Board, about_run
     from streamer.exports import sheets
-    from streamer.pipeline import offline
-    from streamer.pipeline.books import Output
-    from streamer.records import Organism
-    from streamer.reprocess import pool, runs
+    from streamer.store import process as offline
+    from streamer.store import process_runs as runs
 
     if flags["workers"] is None and not _states_workers(config):
-        flags["workers"] = pool.cores()
+        flags["workers"] = cores()
     settings, model = setup.load(config, options.settings_flags(flags))
     if profile and not settings.bin_m:
         raise InputError("--profile needs the height of a depth bin. Give --bin-m.")
@@ -151,9 +152,9 @@ def focus(source: str, out: Path, objects: int, config: Path | None, **flags: An
     """Draw a source's objects from sharp to blurred, to choose --min-focus by eye."""
     from itertools import takewhile
 
-    from streamer import config as configuration
+    from streamer.base import config as configuration
     from streamer.cli.focus_sheet import FocusSheet
-    from streamer.pipeline import offline
+    from streamer.store import process as offline
 
     settings, sheet = configuration.load(config, options.settings_flags(flags)), FocusSheet()
     settings.instrument.min_focus = 0.0

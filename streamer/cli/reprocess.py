@@ -1,7 +1,6 @@
 """Commands that revise a data folder: amend, reclassify and import-labels."""
 
 import logging
-import math
 import re
 from collections import Counter
 from pathlib import Path
@@ -9,49 +8,31 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamer.base.errors import InputError
+from streamer.base.text import parse_duration, printable
 from streamer.cli import options
-from streamer.cli.logs import printable
-from streamer.errors import InputError
 
 if TYPE_CHECKING:
-    from streamer.reprocess.recount import Missing
+    from streamer.store.recount import Missing
 
 log = logging.getLogger(__name__)
 
-_SECONDS = {"d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
 folder_argument = click.argument("data", metavar="DIR", type=options.FOLDER)
 
 
-def _duration(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    sign, rest = -1 if text.strip().startswith("-") else 1, re.sub(r"^[-+]|\s", "", text.strip().lower())
-    if match := re.fullmatch(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", rest):
-        return sign * (3600 * float(match[1]) + 60 * float(match[2]) + float(match[3] or 0))
-    term = r"(\d+(?:\.\d+)?)(d|h|min|m|s)"
-    if rest == "0" or re.fullmatch(f"({term})+", rest):
-        return sign * sum(float(number) * _SECONDS[unit] for number, unit in re.findall(term, rest))
-    raise click.BadParameter(f"{text!r} is not a length of time with its unit, such as 3h, -90s, 1d2h or -02:30.")
-
-
-def _stretches(context: click.Context, parameter: click.Parameter, pairs: tuple[tuple[str, str], ...]) -> Any:
-    def moment(text: str) -> float:
-        from streamer.sources.tables import timestamp
-
-        if re.fullmatch(r"\d{9,11}(\.\d+)?", text):
-            return float(text)
-        try:
-            return {"start": -math.inf, "end": math.inf}.get(text.lower()) or timestamp(text, None)
-        except (ValueError, OverflowError):
-            raise click.BadParameter(f"{text!r} is not `start`, `end` or a time such as 2024-01-02T03:04.") from None
-
-    stretches = [(moment(first), moment(last)) for first, last in pairs]
-    if any(first >= last for first, last in stretches):
+def _stretches(context: click.Context, parameter: click.Parameter, pairs: tuple[tuple[float, float], ...]) -> Any:
+    if any(first >= last for first, last in pairs):
         raise click.BadParameter("FROM must be before TO.")
-    return stretches or None
+    return list(pairs) or None
 
 
-stretch: dict[str, Any] = {"metavar": "FROM TO", "nargs": 2, "multiple": True, "callback": _stretches}
+stretch: dict[str, Any] = {
+    "metavar": "FROM TO",
+    "type": options.time,
+    "nargs": 2,
+    "multiple": True,
+    "callback": _stretches,
+}
 
 
 @click.command()
@@ -63,7 +44,7 @@ stretch: dict[str, Any] = {"metavar": "FROM TO", "nargs": 2, "multiple": True, "
 @click.option("--volume-factor", type=float, help="The true volume as a multiple of the recorded one.")
 @click.option("--um-per-px", metavar="X[,Y]", callback=options.numbers, help="The true pixel size. Volumes stay.")
 @click.option("--dilution", type=float, help="mL imaged per mL of seawater.")
-@click.option("--shift-clock", "shift_s", metavar="TIME", callback=_duration, help="Add to recorded times: 3h, -90s.")
+@click.option("--shift-clock", "shift_s", metavar="TIME", type=parse_duration, help="Add to recorded times: 3h, -90s.")
 @click.option("--date", metavar="YYYY-MM-DD", help="The true date of the run's start, in UTC.")
 @click.option("--exclude", **stretch, help="Leave out a stretch: UTC times, `start` or `end`. May be repeated.")
 @click.option("--include", **stretch, help="Take an exclusion back, or a part of one.")
@@ -76,11 +57,11 @@ def amend(data: Path, names: tuple[str, ...], every: bool, note: str | None, as_
     The dashboard and every export follow at once, and what was recorded stays. With no correction, it prints the
     history.
     """
-    from streamer import config
+    from streamer.base import config
     from streamer.cli import amendments
-    from streamer.reprocess import amend as amending
-    from streamer.results.folder import Folder
-    from streamer.store import people
+    from streamer.store import amend as amending
+    from streamer.store import annotations
+    from streamer.store.folder import Folder
 
     problems: list[str] = []
     given = {name: value for name, value in flags.items() if value is not None}
@@ -96,7 +77,7 @@ def amend(data: Path, names: tuple[str, ...], every: bool, note: str | None, as_
             log.info("That is how it stands already, so nothing was amended.")
         if note is not None and not changed:
             for run in runs:
-                people.add_note(data, run.id, note)
+                annotations.add_note(data, run.id, note)
     with Folder(data) as folder:
         runs = [r for r in folder.runs(names) if (r.id in shown if shown else names or r.amendments() or r.notes())]
         if not runs:
@@ -138,11 +119,11 @@ def reclassify(
     The new results become the ones that are shown and exported, and the earlier ones are kept. If it is stopped, the
     same command goes on from there.
     """
-    from streamer.model import classifier
-    from streamer.reprocess import reclassify as reclassifying
-    from streamer.reprocess.pool import cores
+    from streamer.base.workers import cores
+    from streamer.classifier.model import load_model
+    from streamer.store import reclassify as reclassifying
 
-    model, total = classifier.load(name, prototypes), Counter[str]()
+    model, total = load_model(name, prototypes), Counter[str]()
     for body in reclassifying.reclassify(data, model, names, missing, workers or cores(), dask):
         total.update({key: body[key] for key in ("objects", "with_picture", "recounted", "changed")})
         if as_json:
@@ -180,7 +161,7 @@ def import_labels(data: Path, export: Path, as_json: bool) -> None:
 
     EXPORT is the zip, its folder or a bare table, with or without pictures. Then `streamer train DIR` learns from them.
     """
-    from streamer.reprocess import labels
+    from streamer.learning import import_labels as labels
 
     body = labels.import_labels(data, export)
     if as_json:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from streamer.base.atomic import atomic_write
+from streamer.base.records import Json
+from streamer.base.text import printable
 from streamer.cli import options
-from streamer.cli.logs import printable
-from streamer.records import Json
-from streamer.whole import write_whole
 
 
 @click.command()
@@ -19,13 +19,13 @@ def teach(folder: Path, model: str | None, as_json: bool) -> None:
 
     The new model is written to DIR/models. Nothing uses it until you say so.
     """
-    from streamer.model import classifier
-    from streamer.teaching import retrain
+    from streamer.classifier.model import load_model
+    from streamer.learning.teaching import retrain
 
-    new, comparison = retrain.teach(folder, classifier.load(model) if model else None)
+    new, comparison = retrain.teach(folder, load_model(model) if model else None)
     path = folder.resolve() / "models" / f"{new.hash}.model"
     path.parent.mkdir(exist_ok=True)
-    write_whole(path, new.file.data)
+    atomic_write(path, new.file.data)
     result: Json = {"model": new.hash, "path": str(path)} | comparison
     if as_json:
         options.print_json(result)

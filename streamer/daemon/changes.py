@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from streamer.daemon.setup import Setup, model_problems
-from streamer.errors import InputError
-from streamer.model.classifier import Model
+from streamer.base.errors import InputError
+from streamer.classifier.model import Model
+from streamer.daemon.setup import DaemonSetup, model_problems
 from streamer.web.models import ModelName, Models
 
 _RELOADABLE = frozenset({"model", "prototypes", "groups", "alerts", "default_alerts", "instrument", "sources"})
@@ -18,17 +18,17 @@ _RELOADABLE = frozenset({"model", "prototypes", "groups", "alerts", "default_ale
 class Changes:
     """Files are read on other threads, so frames go on meanwhile. `reload_wanted` may be set from a signal."""
 
-    def __init__(self, setup: Setup, reload: Callable[[], Setup] | None) -> None:
+    def __init__(self, setup: DaemonSetup, reload: Callable[[], DaemonSetup] | None) -> None:
         self.reload_wanted = False
         self.error: str | None = None
         self.models = Models(Path(setup.settings.data), self._swap)
         self._configured, self._reload = setup, reload
         self._loader = ThreadPoolExecutor(1, "reload")
         self._loading: Future[None] | None = None
-        self._next: list[Setup] = []
+        self._next: list[DaemonSetup] = []
         self._configure(setup)
 
-    def take(self) -> Setup | None:
+    def take(self) -> DaemonSetup | None:
         """The setup to go on with, if there is a new one."""
         if self._loading and self._loading.done():
             self._loading.result()
@@ -40,7 +40,7 @@ class Changes:
     def close(self) -> None:
         self._loader.shutdown()
 
-    def _load(self, reload: Callable[[], Setup]) -> None:
+    def _load(self, reload: Callable[[], DaemonSetup]) -> None:
         try:
             new = reload()
         except (InputError, OSError) as error:
@@ -55,7 +55,7 @@ class Changes:
             new._replace(settings=msgspec.structs.replace(new.settings, **{n: getattr(old, n) for n in fixed}))
         )
 
-    def _configure(self, setup: Setup) -> None:
+    def _configure(self, setup: DaemonSetup) -> None:
         settings, model = self._configured = setup
         name = ModelName(str(settings.model), settings.prototypes, model.hash) if model else None
         try:

@@ -6,16 +6,16 @@ from collections import Counter, deque
 from contextlib import suppress
 
 from streamer import __version__
-from streamer.abundance.tally import OUTCOMES
-from streamer.alerts.board import Conditions
-from streamer.config import Settings
+from streamer.base.config import Settings
+from streamer.base.records import Json
+from streamer.base.wire import VERSION
+from streamer.counting.recorder import Output
+from streamer.counting.tally import OUTCOMES
+from streamer.daemon.alerts.board import Conditions
 from streamer.daemon.receiver import Feed, Receiver
-from streamer.pipeline.books import Output
-from streamer.records import Json
 from streamer.sources.sensors import SensorLog
 from streamer.store.backlog import Backlog
 from streamer.store.writer import Store
-from streamer.wire import VERSION
 
 _RATE_S = 5.0
 _SHEDDING_S = 10.0

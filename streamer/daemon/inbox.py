@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from dataclasses import dataclass, field
 
-from streamer.wire import Message
+from streamer.base.wire import Message
 
 # No frame waits longer than this.
 MOST_LAG_S = 1.6

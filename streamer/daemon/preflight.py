@@ -14,19 +14,19 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import zmq
 
-from streamer import wire
-from streamer.config import Instrument, Sensors, Settings
+from streamer.base import wire
+from streamer.base.config import Instrument, Sensors, Settings
+from streamer.base.errors import InputError
+from streamer.base.overrides import Overrides
+from streamer.base.sockets import Listener
+from streamer.counting.recorder import describe_exposure
 from streamer.daemon import setup
 from streamer.daemon.receiver import subscribe
-from streamer.daemon.setup import Setup
-from streamer.daemon.sockets import Listener
-from streamer.errors import InputError
-from streamer.overrides import Overrides
-from streamer.pipeline import offline
-from streamer.pipeline.books import describe_exposure
+from streamer.daemon.setup import DaemonSetup
 from streamer.sources.sensors import SensorLog
 from streamer.sources.simulator import Simulator
 from streamer.sources.video import raw_fields
+from streamer.store import process as offline
 from streamer.store import reader
 from streamer.store.schema import DATABASE
 from streamer.web.server import listen
@@ -39,21 +39,21 @@ Level = Literal["ok", "warning", "problem"]
 _Results = Iterator[tuple[Level, str]]
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     level: Level
     subject: str
     message: str
 
 
-def preflight(path: Path | None, flags: dict[str, Any]) -> Iterator[Finding]:
+def preflight(path: Path | None, flags: dict[str, Any]) -> Iterator[CheckResult]:
     try:
         found, problems = setup.examine(path, flags)
     except (InputError, OSError) as error:
         found, problems = setup.examine(None, flags)
         problems.insert(0, str(error))
-    yield from (Finding("problem", "settings", problem) for problem in problems)
+    yield from (CheckResult("problem", "settings", problem) for problem in problems)
     if not problems:
-        yield Finding("ok", "settings", "valid")
+        yield CheckResult("ok", "settings", "valid")
     settings = found.settings
     checks: list[tuple[str, Callable[[], _Results]]] = [
         ("model", partial(_model, found)),
@@ -71,12 +71,12 @@ def preflight(path: Path | None, flags: dict[str, Any]) -> Iterator[Finding]:
     ]
     for subject, check in checks:
         try:
-            yield from (Finding(level, subject, message) for level, message in check())
+            yield from (CheckResult(level, subject, message) for level, message in check())
         except Exception as error:  # whatever goes wrong is the finding
-            yield Finding("problem", subject, str(error))
+            yield CheckResult("problem", subject, str(error))
 
 
-def _model(found: Setup) -> _Results:
+def _model(found: DaemonSetup) -> _Results:
     if found.model:
         yield "ok", f"{found.model.hash}, {len(found.model.card.classes)} classes"
     elif not found.settings.model:
@@ -118,7 +118,7 @@ def _http(settings: Settings) -> _Results:
         yield "ok", f"{settings.http} is free"
 
 
-def _feed(found: Setup, address: str) -> _Results:
+def _feed(found: DaemonSetup, address: str) -> _Results:
     with zmq.Context() as context, subscribe(context, address, found.settings.curve) as socket:
         if not socket.poll(int(1000 * _LISTEN_S)):
             yield (
@@ -142,8 +142,7 @@ def _feed(found: Setup, address: str) -> _Results:
     )
     if abs(ahead := (header.time or 0) - time.time()) > 60:
         yield "warning", f"its clock is {abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} this computer's"
-    scale = min(header.um_per_px) if isinstance(header.um_per_px, tuple) else header.um_per_px
-    if found.model and (misfit := found.model.wrong_scale(scale)):
+    if found.model and (misfit := found.model.wrong_scale(header.pixel_size)):
         yield "problem", misfit
 
 
@@ -161,7 +160,7 @@ def _sensor(settings: Settings, kind: str, address: str) -> _Results:
         )
 
 
-def _speed(found: Setup) -> _Results:
+def _speed(found: DaemonSetup) -> _Results:
     """One-megapixel frames with ten organisms each, through the pipeline and onto a disk."""
     simulator = Simulator(0)
     simulator.run = "speed test"

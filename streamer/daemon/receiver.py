@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import zmq
 
-from streamer import wire
-from streamer.config import Curve
-from streamer.daemon import sockets
+from streamer.base import sockets, wire
+from streamer.base.config import Curve
+from streamer.base.errors import InputError
 from streamer.daemon.inbox import Inbox
-from streamer.errors import InputError
 
 log = logging.getLogger(__name__)
 _QUEUE = 64

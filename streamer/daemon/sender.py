@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 
 import zmq
 
-from streamer import wire
-from streamer.config import Curve, Instrument
+from streamer.base import wire
+from streamer.base.config import Curve, Instrument
+from streamer.base.errors import InputError
+from streamer.base.overrides import Overrides
+from streamer.base.sockets import Listener
+from streamer.base.wire import Message
+from streamer.counting.recorder import describe_exposure
 from streamer.daemon.notify import notify
-from streamer.daemon.sockets import Listener
-from streamer.errors import InputError
 from streamer.imaging.decode import frame_pixels
-from streamer.overrides import Overrides
-from streamer.pipeline.books import describe_exposure
 from streamer.sources.sensors import SensorLog
 from streamer.sources.video import raw_fields
-from streamer.wire import Message
 
 log = logging.getLogger(__name__)
 

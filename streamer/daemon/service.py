@@ -6,20 +6,20 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from streamer import wire
-from streamer.alerts.board import Board, Conditions, about_run
-from streamer.alerts.rules import Rules
-from streamer.alerts.webhook import Webhook
+from streamer.base import wire
+from streamer.base.records import Json
+from streamer.base.sockets import Listener
+from streamer.counting.engine import Engine
+from streamer.counting.messages import Messages, objects_message
+from streamer.daemon.alerts.board import Board, Conditions, about_run
+from streamer.daemon.alerts.rules import Rules
+from streamer.daemon.alerts.webhook import Webhook
 from streamer.daemon.changes import Changes
 from streamer.daemon.health import Health
 from streamer.daemon.inbox import Inbox
 from streamer.daemon.notify import notify
 from streamer.daemon.receiver import Receiver
-from streamer.daemon.setup import Setup
-from streamer.daemon.sockets import Listener
-from streamer.pipeline.engine import Engine
-from streamer.pipeline.messages import Messages, objects_message
-from streamer.records import Json
+from streamer.daemon.setup import DaemonSetup
 from streamer.sources.sensors import SensorLog
 from streamer.store.backlog import Backlog
 from streamer.store.writer import Store
@@ -40,7 +40,7 @@ _REMEMBERED_COUNTS = 128
 class Daemon:
     """`reload` gives a new setup when one is asked for. `stop` may be set from a signal."""
 
-    def __init__(self, setup: Setup, reload: Callable[[], Setup] | None = None) -> None:
+    def __init__(self, setup: DaemonSetup, reload: Callable[[], DaemonSetup] | None = None) -> None:
         self.stop = False
         self._board, self._rules = Board(), Rules()
         self._latest: dict[tuple[str, str, int], Json] = {}
@@ -165,7 +165,7 @@ class Daemon:
             "rules": self._rules.status(),
         }
 
-    def _change(self, new: Setup) -> None:
+    def _change(self, new: DaemonSetup) -> None:
         # What the old model counted is stored under the old settings.
         self._engine.drain()
         self._publish(time.monotonic())
@@ -173,7 +173,7 @@ class Daemon:
         self._adopt(new)
         log.info("The model is now %s", new.model.hash if new.model else "none")
 
-    def _adopt(self, setup: Setup) -> None:
+    def _adopt(self, setup: DaemonSetup) -> None:
         labels = setup.model.labels if setup.model else None
         self._setup = setup
         self._rules.use(setup.settings)

@@ -3,30 +3,29 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamer import config
-from streamer.alerts.rules import rule_problems
-from streamer.config import Settings
-from streamer.errors import InputError
-from streamer.imaging.pixels import check_aspect
-from streamer.model import classifier
-from streamer.model.classifier import Model
-from streamer.model.file import SHIPPED
-from streamer.pipeline.messages import expand_groups
+from streamer.base import config
+from streamer.base.config import Settings
+from streamer.base.errors import InputError
+from streamer.base.pixel_size import PixelSize
+from streamer.classifier.file import SHIPPED
+from streamer.classifier.model import Model, load_model
+from streamer.counting.messages import expand_groups
+from streamer.daemon.alerts.rules import rule_problems
 
 
-class Setup(NamedTuple):
+class DaemonSetup(NamedTuple):
     settings: Settings
     model: Model | None
 
 
-def load(path: Path | None, flags: dict[str, Any]) -> Setup:
+def load(path: Path | None, flags: dict[str, Any]) -> DaemonSetup:
     setup, problems = examine(path, flags)
     if problems:
         raise InputError("\n".join(problems))
     return setup
 
 
-def examine(path: Path | None, flags: dict[str, Any]) -> tuple[Setup, list[str]]:
+def examine(path: Path | None, flags: dict[str, Any]) -> tuple[DaemonSetup, list[str]]:
     """Whatever is valid, and every problem with the rest."""
     settings, problems = config.read(path, flags)
     model = None
@@ -37,7 +36,7 @@ def examine(path: Path | None, flags: dict[str, Any]) -> tuple[Setup, list[str]]
     if settings.curve.secret_key and not (settings.curve.allowed_keys or settings.curve.feed_key):
         problems.append("curve.secret_key alone protects nothing. Add curve.allowed_keys, curve.feed_key or both.")
     try:
-        model = classifier.load(settings.model, settings.prototypes) if settings.model else None
+        model = load_model(settings.model, settings.prototypes) if settings.model else None
     except (InputError, OSError) as error:
         problems.append(str(error))
     else:
@@ -47,11 +46,11 @@ def examine(path: Path | None, flags: dict[str, Any]) -> tuple[Setup, list[str]]
             settings.model = str(Path(str(settings.model)).resolve())
     for instrument in (settings.instrument, *settings.sources.values()):
         try:
-            check_aspect(instrument.um_per_px)
+            PixelSize.of(instrument.um_per_px)
         except InputError as error:
             problems.append(f"{error}.")
     settings.feed = list(dict.fromkeys(settings.feed))
-    return Setup(settings, model), problems
+    return DaemonSetup(settings, model), problems
 
 
 def model_problems(settings: Settings, model: Model | None) -> list[str]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from streamer.errors import InputError
-from streamer.model import classifier
-from streamer.results.folder import Folder
+from streamer.base.errors import InputError
+from streamer.classifier.model import load_model
+from streamer.store.folder import Folder
 from streamer.web.models import ModelName, Models
 from streamer.web.server import Server
 from streamer.web.site import Site
@@ -22,7 +22,7 @@ def serve(data: Path, address: str, model: str | None, stopped: Callable[[], boo
     models = Models(data)
     try:
         name, head = (model, None) if model else (settings.get("model"), settings.get("prototypes"))
-        models.configure(ModelName(name, head, classifier.load(name, head).hash) if name else None)
+        models.configure(ModelName(name, head, load_model(name, head).hash) if name else None)
     except InputError as error:
         if model:
             raise

@@ -3,10 +3,10 @@
 from importlib import import_module
 from pathlib import Path
 
-from streamer.errors import InputError
-from streamer.exports.choice import FORMATS, Choice, Exported
+from streamer.base.atomic import atomic_path
+from streamer.base.errors import InputError
 from streamer.exports.metadata import Metadata
-from streamer.whole import whole_file
+from streamer.store.query import FORMATS, Choice, Exported
 
 __all__ = ["FORMATS", "Choice", "Exported", "Metadata", "export"]
 
@@ -31,6 +31,6 @@ def export(
         if format != "objects":
             raise InputError(f"Only --format objects is written as Parquet. Give a name in {FORMATS[format].suffix}.")
         function = "write_parquet"
-    with select(folder, choice or Choice(), metadata) as selection, whole_file(out, overwrite) as partial:
+    with select(folder, choice or Choice(), metadata) as selection, atomic_path(out, overwrite) as partial:
         rows = getattr(import_module(f"{__name__}.{module}"), function)(selection, partial)
     return Exported(rows, list(selection.notes))

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
-from streamer.abundance.profile import Profile
-from streamer.abundance.tally import Tally
-from streamer.abundance.windows import Window
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.records import Json
+from streamer.counting.profile import Profile
+from streamer.counting.tally import Tally
+from streamer.counting.windows import Window
 from streamer.exports.checked import Check, Checked
-from streamer.exports.choice import By
 from streamer.exports.selection import Selection, Stretch
-from streamer.records import Json
-from streamer.results.run import Run, StoredPart
+from streamer.store.query import By
 from streamer.store.results import SPANS_S
+from streamer.store.run import Run, StoredPart
 
 MOST_BINS = 5000
 _USUAL_S = (60, 600, 3600, 21_600, 86_400, 604_800)

@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
+from streamer.base.records import UNKNOWN
 from streamer.exports.selection import Stretch
-from streamer.records import UNKNOWN
-from streamer.results.run import Run, StoredPart
+from streamer.store.run import Run, StoredPart
 from streamer.store.schema import text
 
 # Far less than any window, and more than the rounding of a shifted time.

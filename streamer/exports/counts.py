@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from streamer.abundance.tally import OUTCOMES
+from streamer.base.records import Json
+from streamer.counting.tally import OUTCOMES
 from streamer.exports import sheets
 from streamer.exports.bins import Bin, bins
-from streamer.exports.choice import By
 from streamer.exports.selection import Selection, iso
-from streamer.records import Json
+from streamer.store.query import By
 
 _NONE = None, None
 # The other columns are numbers and times.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import quote
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.exports import sheets
 from streamer.exports.archive import member, spool, zip_file
 from streamer.exports.bins import Bin, bins, totals

@@ -8,15 +8,15 @@ from hashlib import blake2b
 from pathlib import Path
 from time import gmtime, strftime
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.records import UNKNOWN
 from streamer.exports import counts, sheets, specimens
 from streamer.exports.archive import member, zip_file
 from streamer.exports.bins import Bin
 from streamer.exports.pictures import picture_files
 from streamer.exports.selection import Selection, iso
-from streamer.records import UNKNOWN
-from streamer.results.identity import object_id
-from streamer.results.run import StoredObject
+from streamer.store.identity import object_id
+from streamer.store.run import StoredObject
 
 _LONGEST = 250
 # EcoTaxa takes 2,000 tables at most, so there cannot be one for each run.

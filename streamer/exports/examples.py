@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import TypeVar
 
+from streamer.base.records import UNKNOWN
 from streamer.exports.pictures import picture_files, pictured
 from streamer.exports.plots import data_uri
 from streamer.exports.selection import Selection, Stretch
-from streamer.records import UNKNOWN
-from streamer.results.run import StoredObject, StoredPart
+from streamer.store.run import StoredObject, StoredPart
 
 _PLACES, _LOOKED_AT, _TRIED, _SHOWN = 40, 40_000, 400, 8
 _MOST_BYTES = 100_000

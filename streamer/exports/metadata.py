@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from streamer import config
-from streamer.errors import InputError
+from streamer.base import config
+from streamer.base.errors import InputError
 
 
 class Taxon(Struct, forbid_unknown_fields=True):

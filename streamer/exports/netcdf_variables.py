@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.abundance.tally import OUTCOMES
+from streamer.counting.tally import OUTCOMES
 from streamer.exports.bins import Bin
 from streamer.exports.counts import class_rows, row_of
 from streamer.exports.selection import Selection

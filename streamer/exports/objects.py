@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamer.base.records import Organism
 from streamer.exports import sheets, specimens
 from streamer.exports.selection import Selection
-from streamer.records import Organism
-from streamer.results.identity import object_id
+from streamer.store.identity import object_id
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 _TYPES = {

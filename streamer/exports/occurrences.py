@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.abundance.intervals import count_interval
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.records import UNKNOWN
+from streamer.counting.intervals import count_interval
 from streamer.exports.bins import Bin
 from streamer.exports.metadata import Taxon
 from streamer.exports.selection import Selection
-from streamer.records import UNKNOWN
 
 
 class Finding(NamedTuple):

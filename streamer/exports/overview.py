@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from streamer.abundance.tally import Tally
+from streamer.base.records import Json
+from streamer.counting.tally import Tally
 from streamer.exports.bins import Bin, bins
 from streamer.exports.counts import Row, class_rows
 from streamer.exports.selection import Selection
-from streamer.records import Json
 
 
 class Kind(NamedTuple):

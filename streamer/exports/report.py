@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from streamer.abundance.tally import Tally
+from streamer.base.records import Json
+from streamer.counting.tally import Tally
 from streamer.exports import plots
 from streamer.exports.bins import Bin, bins, usual_bin_s
 from streamer.exports.examples import examples
@@ -13,8 +14,7 @@ from streamer.exports.overview import Kind, Overview, Pool, kind_of, line_of
 from streamer.exports.pages import render
 from streamer.exports.plots import Step
 from streamer.exports.selection import Selection, Stretch
-from streamer.records import Json
-from streamer.results.run import StoredPart
+from streamer.store.run import StoredPart
 
 _POOLS_DRAWN, _CLASSES_DRAWN, _CLASSES_SHOWN, _TIME_BINS, _DEPTH_BINS = 4, 5, 16, 400, 25
 _ALL = None

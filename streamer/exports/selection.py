@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from streamer.abundance.report import Scheme
-from streamer.abundance.windows import Window
-from streamer.errors import InputError
-from streamer.exports.choice import Choice
+from streamer.base.errors import InputError
+from streamer.counting.figures import Scheme
+from streamer.counting.messages import names_like
+from streamer.counting.windows import Window
 from streamer.exports.metadata import Metadata
-from streamer.pipeline.messages import names_like
-from streamer.results.folder import Folder
-from streamer.results.run import Run, StoredPart
+from streamer.store.folder import Folder
+from streamer.store.query import Choice
+from streamer.store.run import Run, StoredPart
 from streamer.store.schema import text
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from streamer.records import Json
-from streamer.whole import whole_file
+from streamer.base.atomic import atomic_path
+from streamer.base.records import Json
 
 WriteRows = Callable[[Iterable[Sequence[object]]], None]
 
@@ -50,7 +50,7 @@ def writer(file: TextIO, columns: Sequence[str]) -> WriteRows:
 
 @contextmanager
 def csv_file(path: Path, columns: Sequence[str]) -> Iterator[WriteRows]:
-    with whole_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         yield writer(file, columns)
 
 

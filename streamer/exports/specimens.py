@@ -6,10 +6,10 @@ from operator import attrgetter
 
 from tqdm import tqdm
 
+from streamer.base.records import UNKNOWN
 from streamer.exports.bins import Bin, totals
 from streamer.exports.selection import Selection
-from streamer.records import UNKNOWN
-from streamer.results.run import StoredObject
+from streamer.store.run import StoredObject
 
 PAGE = 8192
 

@@ -6,7 +6,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from streamer.records import Box, Image
+from streamer.base.records import Box, Image
 
 # fits: water on this ground. blank: no light or no signal. changed: a picture, but of another ground.
 Fit = Literal["fits", "blank", "changed"]

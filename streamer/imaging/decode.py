@@ -3,9 +3,10 @@
 import cv2
 import numpy as np
 
-from streamer.errors import InputError
-from streamer.records import Buffer, Image
-from streamer.wire import Header
+from streamer.base.errors import InputError
+from streamer.base.pixel_size import PixelSize
+from streamer.base.records import Buffer, Image
+from streamer.base.wire import Header
 
 _JPEG = b"\xff\xd8"
 _BRIGHTNESS = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
@@ -92,7 +93,14 @@ def eight_bit(image: Image, bits: int) -> Image:
     return cv2.convertScaleAbs(image, alpha=scale, beta=(scale - 1) / 2)
 
 
+def square_pixels(crop: Image, size: PixelSize | None) -> Image:
+    """Stretch a crop so that both sides of a pixel are as long as the shorter one."""
+    if size is None or size.x == size.y:
+        return crop
+    return cv2.resize(crop, None, fx=size.x / size.side, fy=size.y / size.side)
+
+
 def crop_pixels(data: Buffer, bits: int | None = None) -> Image:
-    """A crop's file as the classifier sees it."""
+    """A crop's file in 8-bit grey."""
     image = decode_grey(data)
     return eight_bit(image, bits or bits_used(image))

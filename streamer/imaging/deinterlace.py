@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from streamer.config import Interlace
-from streamer.records import Image
+from streamer.base.config import Interlace
+from streamer.base.records import Image
 
 # The parity of each exposure's rows (0 is the top field), in time order.
 _PARITIES: dict[Interlace, tuple[int | None, ...]] = {

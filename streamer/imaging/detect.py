@@ -6,9 +6,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from streamer.errors import InputError
-from streamer.records import Box, Image
-from streamer.wire import MAX_CROPS
+from streamer.base.errors import InputError
+from streamer.base.records import Box, Image
+from streamer.base.wire import MAX_CROPS
 
 TILE = 4
 LEAST_PIXELS = 16
@@ -27,7 +27,7 @@ class Blob(NamedTuple):
     in_ground: float  # how much of it is a mark in the background: 0 for an organism, 1 for a mark that has left
 
 
-class Detector:
+class BlobDetector:
     """For exposures of one size. Masked rectangles are never looked at."""
 
     def __init__(self, shape: tuple[int, ...], mask: Sequence[Sequence[int]] = ()) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.imaging.decode import crop_pixels
 
 

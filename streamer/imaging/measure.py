@@ -7,8 +7,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from streamer.base.records import Image, Integers
 from streamer.imaging.regions import Region, regions
-from streamer.records import Image, Integers
 
 _REACH = np.ones((7, 7), np.uint8)
 # A detached piece below this share of the largest is a speck that drifted into the crop.

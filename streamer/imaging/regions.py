@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamer.records import Integers
+from streamer.base.records import Integers
 
 # Eighths of a turn, anticlockwise on the screen from east, by 3 * sign(dy) + sign(dx) + 4.
 _HEADINGS = np.array([3, 2, 1, 4, 0, 0, 5, 6, 7], np.int8)

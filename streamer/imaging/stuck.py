@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamer.records import Box
+from streamer.base.records import Box
 
 _CELL = 32
 _FIRST_SLACK = 2
@@ -11,18 +11,18 @@ _STUCK_MEMORY = 100
 
 
 @dataclass(slots=True)
-class _Sighting:
+class _Spot:
     box: Box
     frame: int
     repeats: int
 
 
-class Sightings:
+class StuckSpots:
     """Where objects lay in recent frames. One seen twice is remembered longer and may wobble more."""
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
-        self._cells: dict[tuple[int, int], list[_Sighting]] = {}
+        self._cells: dict[tuple[int, int], list[_Spot]] = {}
         self._swept = 0
 
     def see(self, box: Box, frame: int) -> int:
@@ -39,17 +39,17 @@ class Sightings:
                     moves = left, top, left + old.box.width - width, top + old.box.height - height
                     if max(map(abs, moves)) <= (_LATER_SLACK if old.repeats else _FIRST_SLACK):
                         self._cells[column, row].remove(old)
-                        return self._add(_Sighting(box, frame, old.repeats + 1))
-        return self._add(_Sighting(box, frame, 0))
+                        return self._add(_Spot(box, frame, old.repeats + 1))
+        return self._add(_Spot(box, frame, 0))
 
-    def _add(self, sighting: _Sighting) -> int:
+    def _add(self, sighting: _Spot) -> int:
         cell = self._cells.setdefault((sighting.box.x // _CELL, sighting.box.y // _CELL), [])
         # Bounded, so that crops which all claim one position cost no more than others.
         del cell[:-15]
         cell.append(sighting)
         return sighting.repeats
 
-    def _remembered(self, sighting: _Sighting, frame: int) -> bool:
+    def _remembered(self, sighting: _Spot, frame: int) -> bool:
         return 0 <= frame - sighting.frame <= (_STUCK_MEMORY if sighting.repeats else self._memory)
 
     def _sweep(self, frame: int) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA
 
-from streamer.features.hausdorff import Bags, padded_bags
-from streamer.records import Floats
+from streamer.base.records import Floats
+from streamer.classifier.hausdorff import Bags, padded_bags
 
 BagList = Sequence[Floats]
 # Pairs of descriptors compared at once: the most that stays in a core's cache.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sklearn.pipeline import make_pipeline
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.methods.default import DaemonDefault
 from streamer.methods.distances import DissimilaritySpace, HausdorffNeighbours, MdsSVC
 from streamer.methods.joined import KernelCombination, concatenation, stacking

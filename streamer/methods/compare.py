@@ -3,23 +3,23 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import cpu_count
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.progress import progress
+from streamer.base.records import Integers, Json
+from streamer.base.workers import WorkerPool, cores, in_order
+from streamer.learning.dataset import Dataset
+from streamer.learning.split import ranks
 from streamer.methods import memory
 from streamer.methods.catalogue import METHODS, Setup
 from streamer.methods.curves import SIZES, TRACED, Curves, fold_curves
 from streamer.methods.folds import deal
-from streamer.methods.samples import Sample, describe_samples
+from streamer.methods.samples import DescribedCrop, describe_samples
 from streamer.methods.scores import curve_points, score_rows
-from streamer.methods.workers import each
-from streamer.records import Integers, Json
-from streamer.training.dataset import Dataset
-from streamer.training.split import ranks
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def compare(
     for reason in reasons.values():
         log.warning("%s. It is left out", reason)
     room = int(free // max(memory.needed_bytes(name, images, pixels) for name in running))
-    workers = min(workers or cpu_count(), room)
+    workers = min(workers or cores(), room)
 
     folds = deal(data.labels, places, setup.folds, setup.seed)
     if (filled := int(folds.max()) + 1) < setup.folds:
@@ -67,7 +67,7 @@ def compare(
     samples, describing = _describe(data, {need for name in running for need in METHODS[name].needs}, setup, workers)
     sizes = [size for size in SIZES if size <= images - np.bincount(folds).max()]
     jobs = [(samples, data.labels, folds == fold, running, sizes, setup) for fold in range(filled)]
-    done = list(each(_run_fold, jobs, workers, "Cross-validating", "fold"))
+    done = list(_each(_run_fold, jobs, workers, "Cross-validating", "fold"))
 
     reasons |= {name: reason for fold in done for name, reason in fold.refusals.items()}
     if set(names) <= set(reasons):
@@ -102,19 +102,30 @@ def _usable(data: Dataset) -> tuple[Dataset, Integers]:
     return data.take(rows), places[rows]
 
 
-def _describe(data: Dataset, needs: set[str], setup: Setup, workers: int) -> tuple[list[Sample], dict[str, float]]:
+def _each(function: Callable[..., Any], jobs: list[Any], workers: int, title: str, unit: str) -> Iterator[Any]:
+    """The results in the order of the jobs."""
+    with WorkerPool() as pool:
+        for _ in range(min(workers, len(jobs))):
+            pool.add_worker()
+        results = in_order((pool.submit(function, *job) for job in jobs), lambda: 2 * workers)
+        yield from progress(results, title, unit, len(jobs))
+
+
+def _describe(
+    data: Dataset, needs: set[str], setup: Setup, workers: int
+) -> tuple[list[DescribedCrop], dict[str, float]]:
     chunks = [slice(start, start + _CHUNK) for start in range(0, len(data.crops), _CHUNK)]
     jobs = [(data.crops[chunk], data.shapes[chunk], setup.detector, setup.features, needs) for chunk in chunks]
-    samples: list[Sample] = []
+    samples: list[DescribedCrop] = []
     seconds: Counter[str] = Counter()
-    for part in each(describe_samples, jobs, workers, "Describing", "batch"):
+    for part in _each(describe_samples, jobs, workers, "Describing", "batch"):
         samples += part.samples
         seconds.update(part.seconds)
     return samples, dict(seconds)
 
 
 def _run_fold(
-    samples: list[Sample], labels: Integers, held: Integers, names: Sequence[str], sizes: list[int], setup: Setup
+    samples: list[DescribedCrop], labels: Integers, held: Integers, names: Sequence[str], sizes: list[int], setup: Setup
 ) -> _Fold:
     train, test = ([samples[row] for row in np.flatnonzero(rows)] for rows in (~held, held))
     answers, refusals = {}, {}

@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
+from streamer.base.records import Floats, Integers
 from streamer.methods.catalogue import Setup
 from streamer.methods.distances import DissimilaritySpace
-from streamer.methods.samples import Sample, reduced_bags, scaled_vectors
+from streamer.methods.samples import DescribedCrop, reduced_bags, scaled_vectors
 from streamer.methods.svm import LINEAR_C, UnitSpread
-from streamer.records import Floats, Integers
 
 SIZES = (2, 4, 8, 16, 32, 64, 128, 256)
 DRAWS = 5
@@ -21,7 +21,7 @@ Curves = dict[tuple[str, int], list[float]]
 
 
 def fold_curves(
-    samples: Sequence[Sample], labels: Integers, held: Integers, sizes: Sequence[int], setup: Setup, method: str
+    samples: Sequence[DescribedCrop], labels: Integers, held: Integers, sizes: Sequence[int], setup: Setup, method: str
 ) -> Curves:
     """One fold's points, all from the same linear SVM, so that only the prototypes differ."""
     train = [sample for sample, out in zip(samples, held, strict=True) if not out]

@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from streamer.base.records import Integers
+from streamer.classifier.file import ModelFile
+from streamer.classifier.model import Model
+from streamer.learning.dataset import Dataset
+from streamer.learning.fit import train
+from streamer.learning.recipe import recipe_for
 from streamer.methods.distances import PROTOTYPES
-from streamer.methods.samples import Sample
-from streamer.model.classifier import Model
-from streamer.model.file import ModelFile
-from streamer.records import Integers
-from streamer.training.dataset import Dataset
-from streamer.training.fit import train
-from streamer.training.recipe import recipe_for
+from streamer.methods.samples import DescribedCrop
 
 
 class DaemonDefault(ClassifierMixin, BaseEstimator):
@@ -24,7 +24,7 @@ class DaemonDefault(ClassifierMixin, BaseEstimator):
     def __init__(self, prototypes: int = PROTOTYPES) -> None:
         self.prototypes = prototypes
 
-    def fit(self, X: Sequence[Sample], y: Integers) -> Self:
+    def fit(self, X: Sequence[DescribedCrop], y: Integers) -> Self:
         self.classes_, labels = np.unique(y, return_inverse=True)
         data = Dataset([s.crop for s in X], [s.shape for s in X], labels, list(map(str, range(len(self.classes_)))))
         # Training's progress bars, from several folds at once, would scramble the terminal.
@@ -33,6 +33,6 @@ class DaemonDefault(ClassifierMixin, BaseEstimator):
         self.model_ = Model(ModelFile(trained.model, "The fold's model"))
         return self
 
-    def predict(self, X: Sequence[Sample]) -> Integers:
+    def predict(self, X: Sequence[DescribedCrop]) -> Integers:
         verdicts = self.model_.classify([s.crop for s in X], [s.shape for s in X])
         return np.asarray(self.classes_[[int(str(verdict.label)) for verdict in verdicts]])

@@ -9,12 +9,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import KernelCenterer
 
-from streamer.features.hausdorff import Embedding, embedding_graph
+from streamer.base.records import Floats, Integers
+from streamer.classifier.hausdorff import Embedding, embedding_graph
+from streamer.learning.prototypes import choose
 from streamer.methods.bags import BagList, padded
 from streamer.methods.folds import InnerFolds
 from streamer.methods.svm import vector_svm
-from streamer.records import Floats, Integers
-from streamer.training.prototypes import choose
 
 PROTOTYPES = 256
 

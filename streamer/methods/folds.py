@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamer.records import Integers
+from streamer.base.records import Integers
 
 
 def deal(labels: Integers, places: Integers, folds: int, seed: int) -> Integers:

@@ -8,13 +8,13 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import StandardScaler
 
+from streamer.base.records import Floats
 from streamer.methods.distances import PROTOTYPES, DissimilaritySpace
 from streamer.methods.folds import InnerFolds
 from streamer.methods.kernels import MATCHING, bag_kernels, polynomial_combination
 from streamer.methods.parzen import MaximumLikelihood
-from streamer.methods.samples import Sample, reduced_bags, scaled_vectors
+from streamer.methods.samples import DescribedCrop, reduced_bags, scaled_vectors
 from streamer.methods.svm import SIGMAS, GramSVC, Grid, UnitSpread, bandwidths, vector_svm
-from streamer.records import Floats
 
 
 def stacking(dimensions: int = 16) -> StackingClassifier:
@@ -45,12 +45,12 @@ class KernelCombination(GramSVC):
     ) -> None:
         self.dimensions, self.sigmas, self.gammas, self.alphas = dimensions, sigmas, gammas, alphas
 
-    def _grid(self, X: Sequence[Sample]) -> Grid:
+    def _grid(self, X: Sequence[DescribedCrop]) -> Grid:
         self.bags_, self.vectors_ = reduced_bags(self.dimensions), scaled_vectors().fit(X)
         sigmas = bandwidths(self.bags_.fit_transform(X), self.sigmas)
         return {"sigma": sigmas, "gamma": self.gammas, "alpha": self.alphas}
 
-    def _grams(self, these: Sequence[Sample], those: Sequence[Sample], grid: Grid) -> Iterator[Floats]:
+    def _grams(self, these: Sequence[DescribedCrop], those: Sequence[DescribedCrop], grid: Grid) -> Iterator[Floats]:
         bags = self.bags_.transform(these)
         matching = bag_kernels(bags, bags if these is those else self.bags_.transform(those), grid["sigma"], [MATCHING])
         vectors = self.vectors_.transform(these), self.vectors_.transform(those)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamer.base.records import Floats
 from streamer.methods.bags import BagList, padded, squared_distances
-from streamer.records import Floats
 
 # Values of beta at which the hybrid kernel is one of the other two.
 MATCHING, EXPECTED_LIKELIHOOD = 0.0, 1.0

@@ -8,8 +8,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from streamer.base.records import Floats, Integers
 from streamer.methods.bags import BagList, spread, squared_distances
-from streamer.records import Floats, Integers
 
 # Leaving out this many of a class's descriptors settles one number well enough, and keeps the search linear.
 _MOST_LEFT_OUT = 256

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from streamer.records import Json
+from streamer.base.records import Json
 
 _LEVELS = {"mds": ":", "vectors": "--", "daemon": "-."}
 

@@ -9,22 +9,22 @@ import numpy as np
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from streamer.features.canvas import draw_all
-from streamer.features.descriptors import Sift
-from streamer.features.hausdorff import padded_bags
+from streamer.base.records import Floats, Image
+from streamer.classifier.canvas import draw_all
+from streamer.classifier.descriptors import Sift
+from streamer.classifier.hausdorff import padded_bags
 from streamer.imaging.measure import Shape
+from streamer.learning.dataset import describe
 from streamer.methods.bags import BagList, BagPCA
 from streamer.methods.regions import local_features
 from streamer.methods.svm import UnitSpread
 from streamer.methods.vectors import VECTORS
-from streamer.records import Floats, Image
-from streamer.training.dataset import describe
 
 BAGS, VECTOR = "bags", "vector"
 
 
 @dataclass
-class Sample:
+class DescribedCrop:
     crop: Image
     shape: Shape
     bag: Floats = field(default_factory=lambda: np.empty((0, 128)))
@@ -32,7 +32,7 @@ class Sample:
 
 
 class Described(NamedTuple):
-    samples: list[Sample]
+    samples: list[DescribedCrop]
     seconds: dict[str, float]  # of processor time, for the bags and for the vectors
 
 
@@ -43,7 +43,7 @@ def describe_samples(
     features: str = "flowcam",
     needs: Collection[str] = (BAGS, VECTOR),
 ) -> Described:
-    samples = [Sample(crop, shape) for crop, shape in zip(crops, shapes, strict=True)]
+    samples = [DescribedCrop(crop, shape) for crop, shape in zip(crops, shapes, strict=True)]
     start = time.thread_time()
     if BAGS in needs:
         for sample, bag in zip(samples, sift_bags(crops, shapes, detector), strict=True):
@@ -75,9 +75,9 @@ def scaled_vectors() -> Pipeline:
     return make_pipeline(FunctionTransformer(_vectors), StandardScaler(), UnitSpread())
 
 
-def _bags(samples: Sequence[Sample]) -> BagList:
+def _bags(samples: Sequence[DescribedCrop]) -> BagList:
     return [sample.bag for sample in samples]
 
 
-def _vectors(samples: Sequence[Sample]) -> Floats:
+def _vectors(samples: Sequence[DescribedCrop]) -> Floats:
     return np.stack([sample.vector for sample in samples])

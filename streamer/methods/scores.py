@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.stats import t
 
+from streamer.base.records import Floats, Integers, Json
+from streamer.learning.evaluate import label_scores
 from streamer.methods.curves import Curves
-from streamer.records import Floats, Integers, Json
-from streamer.training.evaluate import label_scores
 
 
 def paired_p(first: Floats, second: Floats) -> float:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import binary_fill_holes
 from scipy.special import expit
 
+from streamer.base.records import Floats, Image
 from streamer.imaging.measure import measure
-from streamer.records import Floats, Image
 
 _LEVELS = np.arange(256.0)
 # A pure black ground has no variance, and would turn every speck of JPEG ringing into an organism.
@@ -15,7 +15,7 @@ _LEAST_VARIANCE = 4.0
 _ITERATIONS = 100
 
 
-class Mixture(NamedTuple):
+class GreyMixture(NamedTuple):
     """Each field holds two numbers: the darker component's, then the brighter one's."""
 
     weights: Floats
@@ -30,7 +30,7 @@ class Mixture(NamedTuple):
         return np.asarray(logs[:, 1] - logs[:, 0])
 
 
-def fit_mixture(histogram: Floats) -> Mixture:
+def fit_mixture(histogram: Floats) -> GreyMixture:
     """EM on 256 counts. scikit-learn's mixture takes no weights, and so would visit every pixel."""
     brighter, means = np.greater(_LEVELS, np.average(_LEVELS, weights=histogram)).astype(float), np.zeros(2)
     for _ in range(_ITERATIONS):
@@ -38,7 +38,7 @@ def fit_mixture(histogram: Floats) -> Mixture:
         totals, before = shares.sum(axis=1), means
         means = shares @ _LEVELS / totals
         variances = np.maximum(shares @ _LEVELS**2 / totals - means**2, _LEAST_VARIANCE)
-        mixture = Mixture(totals / totals.sum(), means, variances)
+        mixture = GreyMixture(totals / totals.sum(), means, variances)
         if np.abs(means - before).max() < 0.01:
             break
         brighter = expit(mixture.brighter_odds())

@@ -10,10 +10,10 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import SVC
 
+from streamer.base.records import Floats, Integers
 from streamer.methods.bags import BagList, spread
 from streamer.methods.folds import InnerFolds
 from streamer.methods.kernels import MATCHING, bag_kernels
-from streamer.records import Floats, Integers
 
 # Bandwidths of the minor kernel, as shares of the descriptors' spread.
 SIGMAS = (0.35, 0.25, 0.18)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from skimage.feature import graycomatrix, graycoprops, local_binary_pattern
 
-from streamer.records import Floats, Image
+from streamer.base.records import Floats, Image
 
 # The thesis gives the totals, 140 and 120, but not the steps, grey levels or scales behind them.
 STEPS = [(dx, dy) for dy in range(6) for dx in range(6) if dx or dy]

@@ -8,9 +8,9 @@ from scipy.stats import entropy
 from skimage.measure import perimeter
 from skimage.morphology import diamond
 
+from streamer.base.records import Floats, Image
 from streamer.methods import texture
 from streamer.methods.segmentation import segment
-from streamer.records import Floats, Image
 
 # A larger crop is shrunk to this, so that the time per image is bounded. Sizes stay in the crop's own pixels.
 _LONGEST = 256

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from streamer.config import Instrument
-from streamer.wire import Header, Message
+from streamer.base.config import Instrument
+from streamer.base.wire import Header, Message
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"})
 _NUMBER = re.compile(r"(\d{1,100})")

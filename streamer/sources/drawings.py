@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import cv2
 import numpy as np
 
-from streamer.records import Image
+from streamer.base.records import Image
 
 _SIDE = 200
 _MIDDLE = _SIDE // 2

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.imaging.decode import crop_pixels
 from streamer.sources.base import IMAGE_SUFFIXES, Options, Source, listing
 from streamer.sources.flowcam.particles import is_export

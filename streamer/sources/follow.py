@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.wire import Header, Message
 from streamer.sources.base import Options, Source
 from streamer.sources.find import find_runs
-from streamer.wire import Header, Message
 
 log = logging.getLogger(__name__)
 POLL_S, _SLOWEST_POLL_S = 0.5, 2.0

@@ -9,17 +9,18 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.text import parse_number
+from streamer.base.wire import MAX_PIXELS, Message, Roi
 from streamer.imaging.decode import Encoded
 from streamer.sources import tables
 from streamer.sources.base import OVER_S, Options, Settled, Source, all_settled, fingerprint, listing, whole_lines
-from streamer.wire import MAX_PIXELS, Message, Roi
 
 _ML_PER_S = 0.25 / 60
 _STEMS = {r"D(\d{8}T\d{6})": "%Y%m%dT%H%M%S", r"IFCB\d+_(\d{4}_\d{3}_\d{6})": "%Y_%j_%H%M%S"}
 
 
-class _Row(NamedTuple):
+class _AdcRow(NamedTuple):
     trigger: int
     seconds: float
     x: int
@@ -76,18 +77,18 @@ class IfcbBin(Source):
             self._ended = True
             yield self.message("end", self._seq, total_volume_ml=volume)
 
-    def _rows(self, growing: bool) -> list[_Row]:
+    def _rows(self, growing: bool) -> list[_AdcRow]:
         lines = whole_lines(self._adc, growing)
         separator = next((mark for mark in ";\t|" if any(line.count(mark) > 9 for line in lines[:20])), ",")
-        rows: list[_Row] = []
+        rows: list[_AdcRow] = []
         for line, cells in tables.rows(lines, separator, self._adc):
             if not rows and not cells[0][:1].isdecimal():
                 continue  # a title or headings
             place = 9 if self._is_first_format(len(cells)) else 13
             try:
-                box = [int(tables.number(cells[i], whole=True)) for i in range(place, place + 5)]
-                clocks = tuple(tables.number(cell) for cell in cells[22:24] if cell)
-                rows.append(_Row(int(tables.number(cells[0], whole=True)), tables.number(cells[1]), *box, clocks))  # type: ignore[call-arg, arg-type]
+                box = [int(parse_number(cells[i], whole=True)) for i in range(place, place + 5)]
+                clocks = tuple(parse_number(cell) for cell in cells[22:24] if cell)
+                rows.append(_AdcRow(int(parse_number(cells[0], whole=True)), parse_number(cells[1]), *box, clocks))  # type: ignore[call-arg, arg-type]
             except (ValueError, IndexError):
                 raise InputError(f"{self._adc}, line {line}: this is not a row of an IFCB .adc file.") from None
         return rows
@@ -104,7 +105,9 @@ class IfcbBin(Source):
                     break
         return 0.0, ("the bin's name holds no time, so its times count from midnight: give --date",)
 
-    def _volume(self, header: dict[str, float], rows: list[_Row]) -> tuple[float | None, str | None, tuple[str, ...]]:
+    def _volume(
+        self, header: dict[str, float], rows: list[_AdcRow]
+    ) -> tuple[float | None, str | None, tuple[str, ...]]:
         if self._is_first_format(24):
             return None, "the volume of a bin in the first IFCB format is not worked out", ()
         if "runtime" not in header or "inhibittime" not in header:
@@ -130,10 +133,10 @@ class IfcbBin(Source):
 def _header(path: Path | None) -> dict[str, float]:
     pattern = re.compile(r"\W*(runtime|inhibittime)\W+(\d+(?:[.,]\d+)?)", re.IGNORECASE)
     matches = map(pattern.match, whole_lines(path, growing=False) if path else [])
-    return {match[1].lower(): tables.number(match[2]) for match in matches if match}
+    return {match[1].lower(): parse_number(match[2]) for match in matches if match}
 
 
-def _picture(file: BinaryIO, row: _Row) -> bytes:
+def _picture(file: BinaryIO, row: _AdcRow) -> bytes:
     if min(row.width, row.height, row.start + 1) <= 0 or row.width * row.height > MAX_PIXELS:
         return b""
     file.seek(row.start)

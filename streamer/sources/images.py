@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.wire import Message
 from streamer.imaging.decode import decode
 from streamer.sources.base import WHOLE_S, Options, Settled, Source, all_settled, fingerprint
 from streamer.sources.pictures import Pictures
-from streamer.wire import Message
 
 DEFAULT_FPS = 10.0
 _ENDINGS = {b"\x89P": b"IEND\xaeB`\x82", b"\xff\xd8": b"\xff\xd9"}

@@ -9,17 +9,17 @@ import msgspec
 import numpy as np
 import zmq
 
-from streamer.config import Side
-from streamer.errors import InputError
+from streamer.base.config import Side
+from streamer.base.errors import InputError
+from streamer.base.wire import MAX_PART_BYTES, Message
 from streamer.imaging.decode import grey
 from streamer.sources.base import Options, Settled, Source
 from streamer.sources.video import live_run_name, raw_fields
-from streamer.wire import MAX_PART_BYTES, Message
 
 _MOST_SENDERS = 64
 
 
-class _Description(msgspec.Struct):
+class _ImageHeader(msgspec.Struct):
     msg: Any = ""
     dtype: Literal["uint8", "uint16"] | None = None
     shape: list[Side] = []
@@ -60,7 +60,7 @@ class ImageZmq(Source):
         name, fields, fault = "", {}, None
         try:
             text, payload = parts
-            described = msgspec.json.decode(text, type=_Description)
+            described = msgspec.json.decode(text, type=_ImageHeader)
             name = str(described.msg)[:200]
             if described.dtype is None:
                 fields = {"parts": [payload], "encoding": "jpeg"}

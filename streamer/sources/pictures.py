@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.wire import MAX_PART_BYTES
 from streamer.sources.base import IMAGE_SUFFIXES, is_hidden, natural_order
-from streamer.wire import MAX_PART_BYTES
 
 # Even a flat bitmap packs to a thousandth at best, so this only stops archives that overlap their members.
 _MOST_EXPANSION = 1100

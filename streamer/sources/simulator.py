@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from streamer.records import Box, Image, Json
+from streamer.base.records import Box, Image, Json
+from streamer.base.wire import Message
 from streamer.sources.base import Options, Settled, Source
 from streamer.sources.drawings import KINDS, drawing
 from streamer.sources.video import raw_fields
-from streamer.wire import Message
 
 WIDTH, HEIGHT, FPS = 640, 480, 30
 FIELD_ML, UM_PER_PX = 5.1, 26.0

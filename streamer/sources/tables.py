@@ -1,15 +1,11 @@
 """Reads tables as instruments write them and as spreadsheets save them again."""
 
 import csv
-import datetime
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from dateutil import parser
-
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 
 SEPARATORS = "|\t;,"
 _UNIT = re.compile(r"\((px|pixels?|s|sec|ml|.{0,2}m(/p\w*)?)\)|\[.*?\]")
@@ -50,31 +46,3 @@ def columns(headings: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> di
 def is_blank(cell: str) -> bool:
     """Whether a cell is one of the ways in which programs write "no value"."""
     return cell.lower().lstrip("-") in ("", "nan", "na", "n/a", "inf") or cell.startswith("#") or ".#" in cell
-
-
-def number(text: str, whole: bool = False) -> float:
-    """A number with a decimal point or comma. In a `whole` one, a mark before three digits groups thousands."""
-    text = re.sub(r"[\s'’]", "", text)  # noqa: RUF001
-    if whole and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", text):
-        text = re.sub("[.,]", "", text)
-    elif "," in text and "." in text:
-        text = text.replace(min(",.", key=text.rfind), "")
-    value = float(text.replace(",", "."))
-    if not math.isfinite(value) or abs(value) > 1e15 or (whole and value % 1):
-        raise ValueError(text)
-    return value
-
-
-def timestamp(text: str, date: datetime.date | None) -> float:
-    """Unix seconds from a time without a zone. `date` settles whether the day or the month comes first."""
-    try:
-        moment = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        if not re.search(r"\d:\d\d", text) or not re.search(r"\d[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3}", text):
-            raise ValueError(f"{text!r} is not a date with a time") from None
-        year_first = bool(re.match(r"\d{4}", text))
-        readings = {parser.parse(text, dayfirst=first and not year_first) for first in (False, True)}
-        if len(readings) > 1 and date is None:
-            raise ValueError(f"{text!r} could be day or month first; give the run's date with --date") from None
-        moment = min(readings, key=lambda reading: abs(reading.date() - (date or reading.date())))
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()

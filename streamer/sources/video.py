@@ -8,11 +8,11 @@ from typing import Any
 
 import cv2
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.records import Image
+from streamer.base.wire import Message
 from streamer.imaging.decode import grey
-from streamer.records import Image
 from streamer.sources.base import Options, Settled, Source, fingerprint
-from streamer.wire import Message
 
 NEEDS_INTERLACE = (
     "needs --interlace (none, top-first, bottom-first, top-field or bottom-field): "

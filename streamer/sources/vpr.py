@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamer.errors import InputError
-from streamer.sources import tables
+from streamer.base.errors import InputError
+from streamer.base.text import parse_number
+from streamer.base.wire import Message
 from streamer.sources.base import OVER_S, Options, Settled, Source, all_settled, fingerprint, listing, whole_lines
 from streamer.sources.images import is_whole
-from streamer.wire import Message
 
 DAY_FOLDER = re.compile(r"d(\d{1,3})$", re.IGNORECASE)
 HOUR = re.compile(r"h(\d\d)(ctd\.dat)?$", re.IGNORECASE)
@@ -25,7 +25,7 @@ _QUIET_S = 60.0
 _SENSORS = ("conductivity_s_m", "temperature_c", "pressure_dbar", "salinity")
 
 
-class _Line(NamedTuple):
+class _CtdLine(NamedTuple):
     sensors: dict[str, float] | None
     problem: str | None
 
@@ -40,7 +40,7 @@ class VprTow(Source):
         self._tow, self._only = tow, [name.lower() for name in only]
         self._lines_read: dict[Path, tuple[int, int]] = {}  # lines, and bytes when all were read
         self._files_read: set[Path] = set()
-        self._lines: dict[int, _Line] = {}  # not yet sent, by millisecond of the year
+        self._lines: dict[int, _CtdLine] = {}  # not yet sent, by millisecond of the year
         self._rois: dict[int, list[Path]] = {}
         self._stamps_sent: set[int] = set()
         self._problems: list[str] = []
@@ -139,15 +139,15 @@ def _cells(text: str) -> list[str]:
     return [cell.strip('" \r') for cell in text.rstrip(f'{separator}" \r').split(separator)]
 
 
-def _values(cells: list[str], usual: int, path: Path) -> _Line:
+def _values(cells: list[str], usual: int, path: Path) -> _CtdLine:
     if len(cells) != usual or len(cells) < len(_SENSORS):
-        return _Line(None, f"{path.name}: a CTD line has a missing or extra column, so its frame has no depth")
+        return _CtdLine(None, f"{path.name}: a CTD line has a missing or extra column, so its frame has no depth")
     values = {}
     for name, cell in zip(_SENSORS, cells, strict=False):
         with suppress(ValueError):
-            values[name] = tables.number(cell)
+            values[name] = parse_number(cell)
     bad = [name for name in _SENSORS if name not in values]
-    return _Line(values, f"{path.name}: a line's {bad[0]} is not a number" if bad else None)
+    return _CtdLine(values, f"{path.name}: a line's {bad[0]} is not a number" if bad else None)
 
 
 def _unwrap(ms_of_day: int, near: int) -> int:

@@ -3,8 +3,8 @@
 import sqlite3
 import time
 
-from streamer.abundance.state import RunState
-from streamer.store.batch import Batch, RunKey
+from streamer.counting.changes import Batch, RunKey
+from streamer.counting.state import RunState
 from streamer.store.writer import Store
 
 _RETRY_S = 2.0

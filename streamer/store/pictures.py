@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import zstandard
 
+from streamer.base.records import Image
+from streamer.counting.changes import Sighted
 from streamer.imaging.decode import crop_pixels
-from streamer.records import Image
-from streamer.store import people
-from streamer.store.batch import Sighted
+from streamer.store import annotations
 
 # Pictures lie on one shelf for each class. This one holds those that no model has seen.
 UNSEEN = ""
@@ -84,7 +84,7 @@ class Archive:
             if not oldest:
                 open_shelves.remove(shelf)
             rival = max((shelves[other] for other in open_shelves - {shelf, UNSEEN}), default=0)
-            labelled = people.ever_labelled(self._folder, [object_id for object_id, _ in oldest])
+            labelled = annotations.ever_labelled(self._folder, [object_id for object_id, _ in oldest])
             for object_id, size in oldest:
                 if object_id in labelled:
                     # Off its shelf, it is never considered again.

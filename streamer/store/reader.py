@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from streamer.errors import InputError
-from streamer.records import Image
-from streamer.store import people
-from streamer.store.people import PEOPLE
+from streamer.base.errors import InputError
+from streamer.base.records import Image
+from streamer.store import annotations
+from streamer.store.annotations import PEOPLE
 from streamer.store.pictures import picture_of
 from streamer.store.schema import DATABASE, MIGRATIONS, version_of
 
@@ -23,12 +23,12 @@ def connect(folder: Path) -> closing[sqlite3.Connection]:
     try:
         version_of(db, folder, MIGRATIONS)
         if (folder / PEOPLE).is_file():
-            with people.writing(folder):
+            with annotations.writing(folder):
                 # Not read-only, or what a killed writer left could not be rolled back.
                 db.execute("ATTACH ? AS people", (uri(folder / PEOPLE, "rw"),))
         else:
             with closing(sqlite3.connect(":memory:")) as empty:
-                empty.executescript(";".join(people.MIGRATIONS))
+                empty.executescript(";".join(annotations.MIGRATIONS))
                 db.execute("ATTACH ':memory:' AS people")
                 db.deserialize(empty.serialize(), name="people")
     except (sqlite3.Error, InputError) as error:

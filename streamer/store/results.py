@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from streamer.abundance.windows import Window
-from streamer.store.batch import Batch, ClosedWindow, RunKey
+from streamer.counting.changes import Batch, ClosedWindow, RunKey
+from streamer.counting.windows import Window
 from streamer.store.schema import text
 
 # A window is pooled by its start into one stretch of each length. Each divides the next.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 
 DATABASE = "streamer.db"
 

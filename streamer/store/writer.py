@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 
 from streamer import __version__
-from streamer.abundance.state import RunState
-from streamer.config import Settings
-from streamer.errors import InputError
-from streamer.model.labels import Labels
-from streamer.records import Organism
+from streamer.base.config import Settings
+from streamer.base.errors import InputError
+from streamer.base.records import Organism
+from streamer.classifier.labels import Labels
+from streamer.counting.changes import Batch, RunKey
+from streamer.counting.state import RunState
 from streamer.store import results
-from streamer.store.batch import Batch, RunKey
 from streamer.store.pictures import Archive
 from streamer.store.schema import DATABASE, MIGRATIONS, migrate, text
 

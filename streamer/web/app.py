@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.web import routes
 from streamer.web.guard import Guard
 from streamer.web.site import Site

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import msgspec
 
-from streamer.errors import InputError
-from streamer.records import Json
-from streamer.web.helper import start_gently
+from streamer.base.errors import InputError
+from streamer.base.records import Json
+from streamer.base.workers import start_python
 
 # A tenth of a core that the pipeline wants, so that a job ends even on a busy computer.
 _NICENESS = 10
@@ -26,7 +26,7 @@ class Jobs:
         with self._turn:
             if self.status and self.status["state"] == "running":
                 raise InputError(f"`{self.status['command']}` is still running. Wait until it has finished.")
-            self._process = start_gently(
+            self._process = start_python(
                 ["-m", "streamer", command, "--json", *arguments],
                 _NICENESS,
                 stdout=subprocess.PIPE,

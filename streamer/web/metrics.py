@@ -6,16 +6,16 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from streamer.records import Json
+from streamer.base.records import Json
 
 
 def render(status: Json, counts: list[Json]) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Snapshot(status, counts))
+    registry.register(_StatusCollector(status, counts))
     return generate_latest(registry)
 
 
-class _Snapshot(Collector):
+class _StatusCollector(Collector):
     def __init__(self, status: Json, counts: list[Json]) -> None:
         self._status, self._counts = status, [body for body in counts if not body["final"]]
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from streamer.errors import InputError
-from streamer.records import Json
-from streamer.store import people
-from streamer.whole import write_whole
+from streamer.base.atomic import atomic_write
+from streamer.base.errors import InputError
+from streamer.base.records import Json
+from streamer.store import annotations
 
 if TYPE_CHECKING:
-    from streamer.model.classifier import Model
+    from streamer.classifier.model import Model
 
 _HASH = re.compile("[0-9a-f]{12}")
 
@@ -41,8 +41,8 @@ class Models:
     def configure(self, configured: ModelName | None) -> "Model | None":
         """Say which model the settings name. Returns the taught one that stands in for it, if one does."""
         self._configured, swaps = configured, []
-        if (self._folder / people.PEOPLE).exists():
-            with people.writing(self._folder) as db:
+        if (self._folder / annotations.PEOPLE).exists():
+            with annotations.writing(self._folder) as db:
                 swaps = db.execute("SELECT configured, model FROM swaps ORDER BY id").fetchall()
         history: list[str | None] = []
         for base, model in swaps:
@@ -64,7 +64,7 @@ class Models:
     def swap(self, taught: str | None) -> None:
         self._adopt(self._load(taught))
         self._swaps = _after(self._swaps, taught)
-        with people.writing(self._folder) as db:
+        with annotations.writing(self._folder) as db:
             row = time.time(), self._configured and self._configured.hash, taught
             db.execute("INSERT INTO swaps VALUES (NULL, ?, ?, ?)", row)
 
@@ -75,7 +75,7 @@ class Models:
 
     def keep(self, comparison: Json) -> None:
         """Keep what `teach` said of a new model beside it."""
-        write_whole(self._path(comparison["model"]).with_suffix(".json"), msgspec.json.encode(comparison))
+        atomic_write(self._path(comparison["model"]).with_suffix(".json"), msgspec.json.encode(comparison))
 
     def describe(self) -> Json:
         taught = []
@@ -96,9 +96,9 @@ class Models:
         return self._folder.resolve() / "models" / f"{taught}.model"
 
     def _load(self, taught: str | None) -> "Model | None":
-        from streamer.model import classifier
+        from streamer.classifier.model import load_model
 
-        return classifier.load(str(self._path(taught))) if taught else None
+        return load_model(str(self._path(taught))) if taught else None
 
 
 def _after(history: list[str | None], model: str | None) -> list[str | None]:

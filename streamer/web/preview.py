@@ -4,8 +4,8 @@ import base64
 
 import cv2
 
-from streamer.pipeline.job import Preview
-from streamer.records import Json
+from streamer.base.records import Json
+from streamer.counting.job import Preview
 
 _MOST_BOXES = 500
 _MOST_SIDE = 2048
@@ -26,7 +26,6 @@ def describe(preview: Preview) -> Json:
         size = max(1, round(width * shrink)), max(1, round(height * shrink))
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
     picture = base64.b64encode(cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, 90))[1].tobytes()).decode()
-    scale = header.um_per_px
     return {
         "source": header.source,
         "run": header.run,
@@ -35,7 +34,7 @@ def describe(preview: Preview) -> Json:
         "time": header.time,
         "width": width,
         "height": height,
-        "um_per_px": scale[0] if isinstance(scale, tuple) else scale,
+        "um_per_px": job.pixel_size and job.pixel_size.x,
         "threshold": preview.threshold,
         "min_focus": header.min_focus,
         "min_size_um": header.min_size_um,

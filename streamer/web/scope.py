@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from streamer.wire import Time
+from streamer.base.wire import Time
 
 MOST_CLASSES = 12
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import uvicorn
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.web.app import application
 from streamer.web.guard import TOKEN_FILE, token_of
 from streamer.web.site import Site

@@ -5,13 +5,13 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.records import Floats, Integers
 from streamer.methods.bags import BagList
 from streamer.methods.folds import InnerFolds
 from streamer.methods.parts import presence
 from streamer.methods.parts.mixture import Mixture, Posteriors, fit_mixture
 from streamer.methods.parts.ranking import ranked
-from streamer.records import Floats, Integers
 
 LEAST_PICTURES = 4
 _MOST_CLUSTERED, _LEAST_FOR_PART = 80_000, 12

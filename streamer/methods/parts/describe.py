@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.preprocessing import normalize
 
+from streamer.base.records import Image
 from streamer.methods.regions import LocalFeatures, local_features
 from streamer.methods.regions.patches import Pyramid
-from streamer.records import Image
 
 # How much a region's log radius, shade and log contrast count, beside a descriptor of unit length.
 LOOKS = (0.4, 1.0, 0.3)

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from streamer import __version__
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.methods.parts.classifier import PartClassifier
 from streamer.methods.parts.describe import LOOKS
 from streamer.methods.parts.mixture import Mixture
@@ -24,30 +24,30 @@ class Detector(NamedTuple):
     classifier: PartClassifier
 
 
-class _Part(Struct):
+class _StoredPart(Struct):
     weight: _Positive
     mean: list[Annotated[float, Meta(ge=-10, le=10)]]
     variance: list[_Positive]
 
 
-class _Header(Struct):
+class _FileHeader(Struct):
     kind: Literal["streamer-parts"]
     format: int
 
 
-class _File(_Header):
+class _File(_FileHeader):
     software: str
     detectors: Annotated[list[Literal["harris-laplace", "harris-affine", "entropy"]], Meta(min_length=1, max_length=3)]
     ranking: str
     as_paper: bool
     n: Annotated[int, Meta(ge=1)]
     p: Annotated[int, Meta(ge=1, le=10**9)]
-    parts: list[_Part]  # best first
+    parts: list[_StoredPart]  # best first
 
 
 def pack(detector: Detector) -> bytes:
     fitted = detector.classifier
-    parts = [_Part(*part) for part in zip(*(column.tolist() for column in fitted.mixture_), strict=True)]
+    parts = [_StoredPart(*part) for part in zip(*(column.tolist() for column in fitted.mixture_), strict=True)]
     about = __version__, detector.regions, fitted.ranking, fitted.as_paper, fitted.n_, fitted.p_
     return msgspec.json.encode(_File("streamer-parts", FORMAT, *about, parts))  # type: ignore[arg-type]
 
@@ -57,7 +57,7 @@ def read(path: Path) -> Detector:
         if path.stat().st_size > _MOST_BYTES:
             raise msgspec.DecodeError("it is larger than 64 MiB")
         data = path.read_bytes()
-        if (version := msgspec.json.decode(data, type=_Header).format) > FORMAT:
+        if (version := msgspec.json.decode(data, type=_FileHeader).format) > FORMAT:
             raise InputError(f"{path} has detector format {version}; this streamer reads up to {FORMAT}. Upgrade it.")
         saved = msgspec.json.decode(data, type=_File)
         if saved.n > len(saved.parts):

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from streamer.records import Floats, Integers
+from streamer.base.records import Floats, Integers
 
 # Many of SIFT's bins are exactly zero in a few similar patches, and must not be expected to be so always.
 ADDED_VARIANCE = 1e-3

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.progress import progress
+from streamer.base.records import Floats, Image, Integers
+from streamer.counting.files import image_files
 from streamer.imaging.decode import crop_pixels
 from streamer.methods.parts.describe import describe
 from streamer.methods.parts.file import Detector
 from streamer.methods.regions.patches import Regions
-from streamer.pipeline.files import image_files
-from streamer.records import Floats, Image, Integers
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _PRESENT, _ABSENT = (0, 70, 255), (255, 160, 0)
 _CIRCLE = np.array([(np.cos(angle), np.sin(angle)) for angle in np.linspace(0, 2 * np.pi, 32)])
 
 
-class Sighting(NamedTuple):
+class Presence(NamedTuple):
     present: bool
     selected: Regions
 
@@ -38,7 +38,7 @@ def read_pictures(paths: Sequence[Path]) -> Iterator[tuple[str, Image | None]]:
 
 
 def _decoded(files: list[tuple[str, Callable[[], bytes]]]) -> Iterator[tuple[str, Image | None]]:
-    for name, read in tqdm(files, "Finding regions", unit="picture", disable=None, delay=1, leave=False):
+    for name, read in progress(files, "Finding regions", "picture"):
         try:
             yield name, crop_pixels(read())
         except (InputError, OSError) as error:
@@ -59,13 +59,13 @@ def labelled_bags(
     return [*sides[0], *sides[1]], np.repeat([True, False], [len(side) for side in sides])
 
 
-def look(detector: Detector, picture: Image) -> Sighting:
+def look(detector: Detector, picture: Image) -> Presence:
     regions, descriptors = describe(picture, detector.regions, detector.classifier.as_paper)
     selected = regions.take(detector.classifier.ranks(descriptors) < detector.classifier.n_)
-    return Sighting(len(selected.centres) >= detector.classifier.p_, selected)
+    return Presence(len(selected.centres) >= detector.classifier.p_, selected)
 
 
-def marked(picture: Image, sighting: Sighting) -> Image:
+def marked(picture: Image, sighting: Presence) -> Image:
     """The picture in BGR, with the outline of each selected region."""
     centres, frames, _ = sighting.selected
     outlines = centres[:, None] + _CIRCLE @ frames.swapaxes(1, 2)

@@ -6,7 +6,7 @@
 import numpy as np
 from scipy.special import expit
 
-from streamer.records import Floats, Integers, Json
+from streamer.base.records import Floats, Integers, Json
 
 
 def roc(firing: Integers, present: Integers, p: int) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import rel_entr
 
-from streamer.records import Floats, Integers
+from streamer.base.records import Floats, Integers
 
 
 def likelihood_ratio(positive: Floats, negative: Floats) -> Floats:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamer.base.records import Floats, Image
 from streamer.methods.regions.affine import harris_affine
 from streamer.methods.regions.entropy import kadir_brady
 from streamer.methods.regions.harris import harris_laplace
 from streamer.methods.regions.patches import Pyramid, Regions, joined
 from streamer.methods.regions.sift import sift_descriptors
-from streamer.records import Floats, Image
 
 DETECTORS: dict[str, Callable[[Pyramid, int], Regions]] = {
     "harris-laplace": harris_laplace,

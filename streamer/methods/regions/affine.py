@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from streamer.base.records import Floats
 from streamer.methods.regions.harris import RADIUS, cornerness, harris_laplace
 from streamer.methods.regions.patches import Pyramid, Regions, gaussian_window, gradients, joined, strongest
-from streamer.records import Floats
 
 # The patch's side, and the integration and derivative scales in it, in its pixels.
 _SIDE, _SIGMA, _DERIVATIVE = 25, 3.0, 1.4

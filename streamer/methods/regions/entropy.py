@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
+from streamer.base.records import Floats
 from streamer.methods.regions.patches import Pyramid, Regions, joined, peaks, strongest
-from streamer.records import Floats
 
 _BINS = 12
 # Radii are in cells of 2, 4 and 8 pixels, and so run from 6 to 38 pixels.

@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
+from streamer.base.records import Floats
 from streamer.methods.regions.patches import Pyramid, Regions, gradients, joined, peaks, strongest
-from streamer.records import Floats
 
 # A region's radius and the scale of its derivatives, as multiples of its integration scale.
 RADIUS, DERIVATIVE = 3.0, 0.7

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from streamer.records import Floats, Image, Integers
+from streamer.base.records import Floats, Image, Integers
 
 _OCTAVES = 6
 _BATCH = 256

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from streamer.base.records import Floats
 from streamer.methods.regions.patches import Pyramid, Regions, gaussian_window, gradients
-from streamer.records import Floats
 
 # In a patch, the region has this radius, and the descriptor's 4 by 4 cells span 24 pixels.
 _SIDE, _RADIUS, _KEYPOINT_SIZE = 33, 7.0, 4.0

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.records import Image
 from streamer.imaging.decode import Encoded, decode
-from streamer.records import Image
 from streamer.sources.base import IMAGE_SUFFIXES, WHOLE_S, Settled, listing
 from streamer.sources.flowcam.particles import Particle
 

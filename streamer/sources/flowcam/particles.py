@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.text import parse_number, parse_time
 from streamer.sources import tables
 from streamer.sources.base import whole_lines
 
@@ -118,7 +119,7 @@ def _particle(
 
     def real(key: str, whole: bool = False) -> float | None:
         try:
-            return tables.number(text[key].rstrip("lL"), whole) if key in text else None
+            return parse_number(text[key].rstrip("lL"), whole) if key in text else None
         except ValueError:
             raise InputError(f"{path}, line {line}: {text[key]!r} is not a valid number for {key}.") from None
 
@@ -131,7 +132,7 @@ def _particle(
         time = (high * 2**32 + low) / 1e7 - _FILETIME_EPOCH_S
     elif "time" in text:
         try:
-            time = tables.timestamp(text["time"], date)
+            time = parse_time(text["time"], date)
         except (ValueError, OverflowError) as error:
             raise InputError(f"{path}, line {line}: {error}.") from None
     scale, esd = (value if value and value > 0 else None for value in (real("scale"), real("esd")))

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from streamer.errors import InputError
-from streamer.sources import tables
+from streamer.base.errors import InputError
+from streamer.base.text import parse_time
+from streamer.base.wire import MAX_CROPS, Message, Roi
 from streamer.sources.base import OVER_S, Options, Settled, Source, all_settled, fingerprint, listing
 from streamer.sources.flowcam.crops import Crops, NotYetError
 from streamer.sources.flowcam.particles import Particle, is_export, read_particles
 from streamer.sources.flowcam.totals import Totals, read_totals
-from streamer.wire import MAX_CROPS, Message, Roi
 
 _MOST_FRAMES = 10**7
 # A followed run whose totals are there but whose pictures are not is given up on after this long.
@@ -97,7 +97,7 @@ class FlowCamRun(Source):
             self._start = first.time - (first.elapsed or 0)
         else:
             try:
-                self._start = tables.timestamp(totals.start or "", self.options.instrument.date)
+                self._start = parse_time(totals.start or "", self.options.instrument.date)
             except ValueError:
                 self._start = None
             self._time = self._time_of(first) if first else self._start or 0.0

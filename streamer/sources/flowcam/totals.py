@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
+from streamer.base.text import parse_number
 from streamer.sources import tables
 from streamer.sources.base import whole_lines
 
@@ -42,7 +43,7 @@ class _Values:
         if (text := self.text(*keys)) is None:
             return None
         try:
-            return tables.number(match[0] if (match := _NUMBER.match(text)) else text, whole)
+            return parse_number(match[0] if (match := _NUMBER.match(text)) else text, whole)
         except ValueError:
             path = next(path for value, path in self.found.values() if value == text)
             raise InputError(f"{path}: {keys[0]} is {text!r}, which is not a valid number.") from None

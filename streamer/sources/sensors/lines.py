@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pynmeagps import NMEAParseError, NMEAReader, NMEAStreamError, NMEATypeError, calc_checksum
 
-from streamer.sources import tables
+from streamer.base.text import parse_number, parse_time
 
 _DAY_S = 86_400
 # OpenRVDAS puts a time, and over UDP a name, before each record.
@@ -32,7 +32,7 @@ def unstamp(line: str) -> tuple[float | None, str]:
     if not (match := _STAMPED.fullmatch(line)):
         return None, line
     try:
-        return tables.timestamp(match[1], None), match[2].strip('"')
+        return parse_time(match[1]), match[2].strip('"')
     except ValueError:
         raise BadLineError("the logger's time is not valid") from None
 
@@ -101,6 +101,6 @@ def thermosalinograph(record: str, columns: Sequence[str]) -> Reading:
     if len(cells) != len(columns):
         raise BadLineError(f"a line has {len(cells)} values, but tsg_columns names {len(columns)}")
     try:
-        return Reading(None, dict(zip(columns, map(tables.number, cells), strict=True)))
+        return Reading(None, dict(zip(columns, map(parse_number, cells), strict=True)))
     except ValueError:
         raise BadLineError("a value is not a number") from None

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from streamer.config import Sensors
-from streamer.errors import InputError
+from streamer.base.config import Sensors
+from streamer.base.errors import InputError
+from streamer.base.wire import Header
 from streamer.sources.sensors.ports import Port, is_live
-from streamer.wire import Header
 
 # GPS counts weeks in ten bits, and an old receiver's date is that many weeks early.
 _ROLLOVER_S = 1024 * 7 * 86_400

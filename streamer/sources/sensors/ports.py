@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TextIO
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 
 log = logging.getLogger(__name__)
 _WAIT_S = 0.2

@@ -13,7 +13,7 @@ class Nothing(Struct, forbid_unknown_fields=True):
     pass
 
 
-class Picture(Struct):
+class PictureRequest(Struct):
     id: Id
 
 

@@ -6,9 +6,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from streamer import __version__
-from streamer.errors import InputError
-from streamer.records import Json
-from streamer.store import people
+from streamer.base.errors import InputError
+from streamer.base.records import Json
+from streamer.store import annotations
 from streamer.web import metrics, preview
 from streamer.web.routes.common import Nothing
 from streamer.web.site import Site, Snapshot
@@ -16,7 +16,7 @@ from streamer.web.site import Site, Snapshot
 _STALLED_S = 10.0
 
 
-class Source(Nothing):
+class FrameRequest(Nothing):
     source: str | None = None
 
 
@@ -49,7 +49,7 @@ def counts(site: Site, _: Nothing) -> list[Json]:
     return site.snapshot.counts if site.snapshot else []
 
 
-def frame(site: Site, query: Source) -> Json:
+def frame(site: Site, query: FrameRequest) -> Json:
     previews = site.snapshot.previews if site.snapshot else ()
     sources = sorted({each.job.header.source for each in previews})
     wanted = [each for each in previews if each.job.header.source == (query.source or sources[0])]
@@ -62,7 +62,7 @@ def acknowledge(site: Site, given: Alert) -> None:
         raise InputError("That alert is no longer raised.")
     # The banner must go quiet even when the alert is that the disk is full.
     site.acknowledged = site.acknowledged & active | {alert}
-    people.acknowledge(site.folder, *alert)
+    annotations.acknowledge(site.folder, *alert)
 
 
 def _live(site: Site) -> Snapshot:

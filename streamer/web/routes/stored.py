@@ -10,9 +10,9 @@ from urllib.parse import quote
 from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
-from streamer.errors import InputError
-from streamer.store import people
-from streamer.web.routes.common import Id, Nothing, Picture, png
+from streamer.base.errors import InputError
+from streamer.store import annotations
+from streamer.web.routes.common import Id, Nothing, PictureRequest, png
 from streamer.web.scope import Scope
 from streamer.web.site import Site
 
@@ -28,7 +28,7 @@ class Note(Nothing):
     text: str
 
 
-class Station(Nothing):
+class StationChange(Nothing):
     name: str | None
 
 
@@ -47,7 +47,7 @@ def alerts(site: Site, _: Nothing) -> Any:
     return site.views.call("catalogue.alerts")
 
 
-def crop(site: Site, picture: Picture) -> Response:
+def crop(site: Site, picture: PictureRequest) -> Response:
     return png(site.views.call("crops.png", picture.id))
 
 
@@ -66,8 +66,8 @@ def download(site: Site, query: Download) -> Response:
 def note(site: Site, given: Note) -> None:
     if given.run not in {run["id"] for run in site.views.call("catalogue.runs")["runs"]}:
         raise InputError(f"There is no run {given.run}.")
-    people.add_note(site.folder, given.run, given.text)
+    annotations.add_note(site.folder, given.run, given.text)
 
 
-def station(site: Site, given: Station) -> None:
-    people.start_station(site.folder, given.name, site.data_time())
+def station(site: Site, given: StationChange) -> None:
+    annotations.start_station(site.folder, given.name, site.data_time())

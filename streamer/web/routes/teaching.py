@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from starlette.responses import Response
 
-from streamer.errors import InputError
-from streamer.records import Json
-from streamer.store import people
-from streamer.web.routes.common import Id, Nothing, Picture, png
+from streamer.base.errors import InputError
+from streamer.base.records import Json
+from streamer.store import annotations
+from streamer.web.routes.common import Id, Nothing, PictureRequest, png
 from streamer.web.site import Site
 
 
@@ -44,7 +44,7 @@ def gallery(site: Site, page: Page) -> Any:
     return site.gallery.call("gallery.ask", site.models.in_use, *question, page.limit)
 
 
-def prototype(site: Site, picture: Picture) -> Response:
+def prototype(site: Site, picture: PictureRequest) -> Response:
     return png(site.gallery.call("gallery.ask", site.models.in_use, "prototype_picture", picture.id))
 
 
@@ -59,11 +59,11 @@ def models(site: Site, _: Nothing) -> Json:
 def label(site: Site, given: Labelling) -> Json:
     if gone := set(given.labels) - set(site.views.call("crops.describe", list(given.labels))):
         raise InputError(f"Object {min(gone)} has no picture in this folder, so nothing was labelled.")
-    return {"sitting": people.give_labels(site.folder, given.labels, "audit" if given.audit else "picked")}
+    return {"sitting": annotations.give_labels(site.folder, given.labels, "audit" if given.audit else "picked")}
 
 
 def undo(site: Site, given: Undo) -> None:
-    people.undo(site.folder, given.sitting)
+    annotations.undo(site.folder, given.sitting)
 
 
 def retrain(site: Site, _: Nothing) -> None:

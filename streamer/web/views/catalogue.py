@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from streamer.records import Json
-from streamer.results.amendment import Amendment
-from streamer.results.folder import Folder
+from streamer.base.records import Json
+from streamer.store.amendment import Amendment
+from streamer.store.folder import Folder
 
 _MOST_ALERTS = 300
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from streamer.abundance.windows import Window
-from streamer.records import Json
-from streamer.results.folder import Folder
-from streamer.results.run import Run, StoredPart
-from streamer.teaching.audit import validated
+from streamer.base.records import Json
+from streamer.counting.windows import Window
+from streamer.learning.teaching.audit import validated
+from streamer.store.folder import Folder
+from streamer.store.run import Run, StoredPart
 from streamer.web.scope import Scope
 from streamer.web.views.water import Water, decoder, find, pool
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from streamer.base.records import Json
 from streamer.imaging.decode import encode
-from streamer.records import Json
-from streamer.results.folder import Folder
-from streamer.results.run import Run
+from streamer.store.folder import Folder
 from streamer.store.pictures import picture_of
+from streamer.store.run import Run
 from streamer.store.schema import text
 from streamer.web.scope import Scope
 from streamer.web.views.water import Water, find

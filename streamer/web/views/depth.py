@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streamer.abundance.intervals import count_interval
-from streamer.abundance.windows import Window
-from streamer.records import UNKNOWN, Floats, Json
-from streamer.results.folder import Folder
-from streamer.results.run import Run, StoredPart
+from streamer.base.records import UNKNOWN, Floats, Json
+from streamer.counting.intervals import count_interval
+from streamer.counting.windows import Window
+from streamer.store.folder import Folder
 from streamer.store.results import EVERYTHING, layer_rows
+from streamer.store.run import Run, StoredPart
 from streamer.store.schema import text
 from streamer.web.scope import Scope
 from streamer.web.views.water import Water, find

@@ -3,9 +3,9 @@
 import math
 from pathlib import Path
 
-from streamer.errors import InputError
+from streamer.base.errors import InputError
 from streamer.exports import Choice, export
-from streamer.results.folder import Folder
+from streamer.store.folder import Folder
 from streamer.web.scope import Scope
 from streamer.web.views.water import find
 

@@ -4,10 +4,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from streamer.model import classifier
-from streamer.records import Json
-from streamer.results.folder import Folder
-from streamer.teaching.gallery import Gallery
+from streamer.base.records import Json
+from streamer.classifier.model import Model, load_model
+from streamer.learning.teaching.gallery import Gallery
+from streamer.store.folder import Folder
 from streamer.web.models import ModelName
 from streamer.web.views.crops import describe
 
@@ -25,8 +25,8 @@ def ask(folder: Folder, model: ModelName | None, method: str, *arguments: object
 
 
 @lru_cache(1)
-def _model(model: ModelName) -> classifier.Model:
-    return classifier.load(model.name, model.prototypes)
+def _model(model: ModelName) -> Model:
+    return load_model(model.name, model.prototypes)
 
 
 @lru_cache(1)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from streamer.abundance.report import report
-from streamer.abundance.tally import Sample, Tally
-from streamer.abundance.windows import Window
-from streamer.errors import InputError
-from streamer.records import Json
-from streamer.results.folder import Folder
-from streamer.results.run import Run, StoredPart
+from streamer.base.errors import InputError
+from streamer.base.records import Json
+from streamer.counting.figures import report
+from streamer.counting.tally import Sample, Tally
+from streamer.counting.windows import Window
+from streamer.store.folder import Folder
+from streamer.store.run import Run, StoredPart
 from streamer.web.scope import Scope
 
 # Each is a multiple of the longest stored span that fits in it.

@@ -1,1 +1,0 @@
-"""Counts with their volumes: the frame ledger, tallies, intervals, correction, and time and depth bins."""

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, records, settings, the wire, text, files and workers."""

@@ -1,1 +1,0 @@
-"""Frames in, counted objects out. No sockets."""

@@ -1,1 +1,0 @@
-"""Work on what is already recorded: many runs at once, stored crops through another model, and people's corrections."""

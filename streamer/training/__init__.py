@@ -1,1 +1,0 @@
-"""Making models: labelled images, the network, prototypes, the head, export and evaluation."""

@@ -7,6 +7,8 @@ from helpers import streamer, write_shapes
 from hypothesis import settings
 from rig import rig
 
+from streamer.classifier.model import load_model
+
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -46,3 +48,8 @@ def shapes_model(shapes, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "shapes.model"
     streamer("train", shapes, "--out", path, "--prototypes", 32)
     return path
+
+
+@pytest.fixture(scope="session")
+def model(shapes_model):
+    return load_model(str(shapes_model))

@@ -2,9 +2,8 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
-from helpers import read_csv, streamer
+from helpers import PROJECT, block, read_csv, streamer
 from rig import message
 from water import crop
 
@@ -14,12 +13,6 @@ from streamer.classifier.own_network import NetworkInput
 from streamer.cli import cli
 from streamer.daemon import setup
 from streamer.web import routes
-
-PROJECT = Path(__file__).parents[1]
-
-
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (PROJECT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
 def test_the_ten_line_subscriber(bench):
@@ -43,8 +36,18 @@ def test_the_example_files_are_valid(tmp_path):
 
 def test_every_setting_is_documented_and_every_documented_flag_exists():
     text = "\n".join(path.read_text() for path in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")])
-    kinds = config.Settings, config.Instrument, config.Sensors, config.Curve, config.Rule
-    assert [name for kind in kinds for name in kind.__struct_fields__ if name not in text] == []
+    # A setting counts as documented if it heads a row of a table on its page, or is a key or section of its example.
+    pages = {
+        "settings.md": (config.Settings, config.Instrument, config.Sensors, config.Curve),
+        "alerts.md": [config.Rule],
+    }
+    for page, kinds in pages.items():
+        rows = " ".join(re.findall(r"^\| ([^|]*)\|", (PROJECT / "docs" / page).read_text(), re.MULTILINE))
+        found = {
+            *re.findall(r"`\[?(\w+)", rows),
+            *re.findall(r"^\[*(\w+)(?: =|[].])", block(page, "toml"), re.MULTILINE),
+        }
+        assert [name for kind in kinds for name in kind.__struct_fields__ if name not in found] == []
     assert [path for path in routes.READS | routes.CHANGES if path not in text] == []
     for command, rest in re.findall(r"(?:^|`)streamer ([a-z]+) ([^`\n#&]*--[^`\n#&]*)", text, re.MULTILINE):
         found = cli.commands[command]

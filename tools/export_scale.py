@@ -51,7 +51,7 @@ if __name__ == "__main__":
     parser.add_argument("--shares", nargs="+", type=float, default=[0.25, 0.5, 1])
     args = parser.parse_args()
     with Folder(args.folder) as data:
-        stored = [(run.names[1], sum(part.objects for part in run.parts)) for run in data.runs()]
+        stored = [(run.names[1], run.recorded_objects) for run in data.runs()]
     for name in args.formats:
         for share in args.shares:
             chosen = dict(stored[: max(1, round(share * len(stored)))])

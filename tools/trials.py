@@ -1,6 +1,5 @@
 """Trials of the running daemon on loopback. Each returns what it measured, with `passed`."""
 
-import json
 import random
 import resource
 import signal
@@ -20,6 +19,9 @@ from rig import Camera, Json, frame, free_address, message, rig
 from water import crop, drifting, water
 
 from streamer.sources.simulator import Simulator
+from streamer.store.folder import Folder
+from streamer.store.query import Query
+from streamer.store.selection import Selection
 
 _OUTCOMES = ("processed", "unusable", "shed", "rejected", "lost")
 
@@ -111,8 +113,8 @@ def disk_full(folder: Path) -> Json:
         bench.alert("not-stored")
         rows_during = query(bench.data, "SELECT count(*) FROM objects")[0][0]
         daemon.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        after = bench.until("counts", lambda body: body["stored"])
         bench.alert("not-stored", "cleared")
+        after = bench.until("counts")
         rows = query(bench.data, "SELECT (SELECT count(*) FROM objects), (SELECT count(*) FROM pictures)")[0]
     seen = [[body["objects"], body["stored"]] for body in (before, during, after)]
     passed = seen == [[20, True], [60, False], [60, True]] and (rows_during, *rows) == (20, 60, 60)
@@ -294,14 +296,15 @@ def bad_input(folder: Path, messages: int = 100_000) -> Json:
                 catch_up()
         catch_up()
         status, memory = bench.until("status"), bench.memory_mb()
-        stored = {
-            run: json.loads(text)
-            for run, text in query(
-                bench.data,
-                "SELECT run, counts FROM parts JOIN runs ON id = run_id WHERE run IN ('good', 'bad', 'giant')",
-            )
-        }
-        files = sorted(path.name for path in folder.rglob("*") if not path.name.startswith("streamer.db"))
+        with Folder(bench.data) as data:
+            stored = {
+                each.run.name: each.total for each in Selection(data, Query(["good", "bad", "giant"])).each_bin("run")
+            }
+        files = sorted(
+            path.name
+            for path in [*folder.iterdir(), *bench.data.iterdir()]
+            if path.name != "cache" and not path.name.startswith("streamer.db")
+        )
     refused = status["unreadable"] + sum(stored[run]["frames"]["rejected"] for run in ("bad", "giant"))
     # On a computer that is busy with other work some frames are shed, which is no miscount.
     shed = {run: counts["frames"]["shed"] for run, counts in stored.items()}

@@ -35,7 +35,7 @@ class Overrides:
                 # The bridge may have been given the same offset, and it must not be taken out twice.
                 taken_s = 3600 * (header.utc_offset or 0)
                 days = (date - _EPOCH).days - (header.time + taken_s) // _DAY_S if date else 0
-                self.shift_s = days * _DAY_S + (0 if offset is None else taken_s - 3600 * offset)
+                self.shift_s = days * _DAY_S + (0.0 if offset is None else taken_s - 3600 * offset)
             header.utc_offset = header.utc_offset if offset is None else offset
             header.time += self.shift_s
 

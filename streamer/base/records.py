@@ -18,9 +18,8 @@ Json = dict[str, Any]
 # An image file's bytes, or raw pixels.
 Buffer = bytes | memoryview
 
-# A crop's likeliest classes, best first: each one's number and its probability in thousandths, summing to 1000.
-Odds = Sequence[tuple[int, int]]
-
+# How many of a crop's likeliest classes are kept.
+TOP_CLASSES = 5
 UNKNOWN = "unknown"
 
 
@@ -38,7 +37,12 @@ class Verdict(NamedTuple):
     probability: float | None
     counted_as: str
     foreign: bool  # unlike any picture from the model's instrument
-    odds: Odds = ()
+    # Best first, each one's number and its probability in thousandths, as 16-bit little-endian numbers.
+    top_classes: bytes = bytes(4 * TOP_CLASSES)
+
+
+def best_class(top_classes: bytes) -> int:
+    return int.from_bytes(top_classes[:2], "little")
 
 
 NO_VERDICT = Verdict(None, None, UNKNOWN, False)

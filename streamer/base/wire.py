@@ -11,7 +11,9 @@ from msgspec import Meta, Struct
 from streamer.base.config import Optics, Pixel, Positive, Side
 from streamer.base.records import Buffer, Json
 
-VERSION = 1
+FEED_VERSION = 1
+# Of everything that streamer publishes or prints as JSON.
+VERSION = 2
 MAX_HEADER_BYTES = 2**20
 MAX_PIXELS = 16 * 2**20
 MAX_CROPS = 10_000
@@ -54,6 +56,8 @@ class Header(Optics, kw_only=True, omit_defaults=True):
     file: str | None = None
     utc_offset: Annotated[float, Meta(ge=-14, le=14)] | None = None  # already taken out of `time`
     recording: bool = False
+    excerpt: bool = False  # of a recording, so the frames that it passes over are not lost
+    waits: bool = False  # the sender holds its frames back for a slow receiver
     triggered: bool = False
     volumeless: bool = False
     no_volume: str | None = None
@@ -84,7 +88,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def encode(message: Message) -> list[Buffer]:
-    header = {"v": VERSION, **msgspec.to_builtins(message.header)}
+    header = {"v": FEED_VERSION, **msgspec.to_builtins(message.header)}
     return [message.kind.encode(), msgspec.json.encode(header), *message.parts]
 
 

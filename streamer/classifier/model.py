@@ -8,7 +8,7 @@ import numpy as np
 
 from streamer.base.errors import InputError
 from streamer.base.pixel_size import PixelSize
-from streamer.base.records import UNKNOWN, Floats, Image, Odds, Verdict
+from streamer.base.records import TOP_CLASSES, UNKNOWN, Floats, Image, Integers, Verdict
 from streamer.classifier import file
 from streamer.classifier.descriptors import Descriptor, Learned, Sift
 from streamer.classifier.file import NETWORK, ModelFile
@@ -22,7 +22,6 @@ from streamer.imaging.measure import Shape, measure
 
 # onnxruntime keeps the memory of its largest batch.
 BATCH = 32
-_LIKELIEST = 5
 # A whole classifier of the user's has no prototypes to judge by, only its own doubt.
 _LEAST_OWN_PROBABILITY = 0.5
 
@@ -79,11 +78,12 @@ class Model:
             outlines = shapes[start : start + step]
             probabilities, known, strange, *_ = self.assess(crops[start : start + step], outlines)
             foreign = strange.tolist()
-            odds, chance = _odds(probabilities), probabilities.max(axis=1).tolist()
+            top, chance = _top_classes(probabilities), probabilities.max(axis=1).tolist()
+            best = top[:, 0, 0].tolist()
             for i, shape in enumerate(outlines):
-                label = self.card.classes[odds[i][0][0]]
+                label = self.card.classes[best[i]]
                 counted_as = label if known[i] and shape.area else UNKNOWN
-                verdicts.append(Verdict(label, round(chance[i], 4), counted_as, foreign[i], odds[i]))
+                verdicts.append(Verdict(label, round(chance[i], 4), counted_as, foreign[i], top[i].tobytes()))
         return verdicts
 
     def assess(self, crops: Sequence[Image], shapes: Sequence[Shape]) -> Assessment:
@@ -137,12 +137,14 @@ class Model:
         return Assessment(probabilities, known, foreign, vectors, distances, bags)
 
 
-def _odds(probabilities: Floats) -> list[Odds]:
-    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :_LIKELIEST]
+def _top_classes(probabilities: Floats) -> Integers:
+    """(crops, TOP_CLASSES, 2): class numbers, and thousandths that sum to 1000."""
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :TOP_CLASSES]
     top = np.maximum(np.take_along_axis(probabilities, order, axis=1), 1e-9)
-    shares = (1000 * top / top.sum(axis=1, keepdims=True)).astype(int)
-    shares[:, 0] += 1000 - shares.sum(axis=1)
-    return [list(zip(*row, strict=True)) for row in zip(order.tolist(), shares.tolist(), strict=True)]
+    found = np.zeros((len(order), TOP_CLASSES, 2), "<u2")
+    found[:, : order.shape[1]] = np.stack([order, 1000 * top / top.sum(axis=1, keepdims=True)], axis=2)
+    found[:, 0, 1] += 1000 - found[:, :, 1].sum(axis=1, dtype=found.dtype)
+    return found
 
 
 def _unpickle(data: bytes, name: str, prototypes: int) -> Model:

@@ -8,8 +8,8 @@ import click
 
 from streamer import __version__
 from streamer.base.errors import InputError
+from streamer.base.tuning import tune_process
 from streamer.cli import compare, export, live, logs, models, operate, parts, recordings, reprocess, teach
-from streamer.cli.tuning import tune_process
 
 log = logging.getLogger(__name__)
 

@@ -32,18 +32,14 @@ def counts_view(body: Json, most: int | None = None, truth: Mapping[str, float] 
         plain(f"{body['objects']:,} objects{pictured}, {volume}; frames: {frames or 'none'}"),
     ]
     if body["per_litre"] is not None:
-        seawater = body.get("seawater_per_litre")
-        diluted = (
-            "" if seawater is None else f"; seawater {figure(seawater)} per litre, by a factor of {body['dilution']:g}"
-        )
+        diluted = f", after a dilution of {body['dilution']:g}" if "dilution" in body else ""
         lines.append(
             plain(f"{figure(body['per_litre'])} per litre, {figure(body['per_litre'] / 1000)} per mL{diluted}")
         )
 
     rows = sorted(body["classes"].items(), key=lambda item: -item[1]["count"])
     rows = [(name, row) for name, row in rows if row["count"]]
-    extra = {"corrected": "corrected_per_litre", "seawater": "seawater_per_litre"}
-    extra = {heading: key for heading, key in extra.items() if rows and key in rows[0][1]}
+    extra = {"corrected": "corrected_per_litre"} if rows and "corrected_per_litre" in rows[0][1] else {}
     grid = table("class", "count", "per litre", "95% interval", *extra, *(["simulated"] if truth else []))
     for name, row in [*rows[:most], *body.get("groups", {}).items()]:
         interval = " to ".join(map(figure, row["per_litre_95"])) if row["per_litre_95"] else "-"

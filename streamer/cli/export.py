@@ -12,8 +12,8 @@ import click
 from streamer.base.config import Casts
 from streamer.base.errors import InputError
 from streamer.cli import options
-from streamer.exports import FORMATS, Choice, export, metadata
-from streamer.store.query import By
+from streamer.exports import FORMATS, export, metadata
+from streamer.store.query import By, Query
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def export_command(
     data: Path, kind: str, out: Path, overwrite: bool, about: Path | None, as_json: bool, **flags: Any
 ) -> None:
     """Write a data folder's results for other tools, even while the daemon writes to it."""
-    choice = Choice(**{name: flags.pop(name) for name in Choice.__dataclass_fields__})
+    choice = Query(**{name: flags.pop(name) for name in Query.__dataclass_fields__})
     by = choice.binning("run")
     if not FORMATS[kind].binned and by in ("time", "depth"):
         raise InputError(f"--format {kind} has a row for each object, and no bins of time or depth.")

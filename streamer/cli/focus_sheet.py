@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from streamer.base.records import Image
-from streamer.counting.changes import Sighted
+from streamer.counting.facts import Counted
 from streamer.imaging.decode import crop_pixels, encode
 
 _STEPS = 20
@@ -23,8 +23,8 @@ class FocusSheet:
     def objects(self) -> int:
         return self._counts.total()
 
-    def add(self, objects: Iterable[Sighted]) -> None:
-        for organism, *_, picture in objects:
+    def add(self, objects: Iterable[Counted]) -> None:
+        for _, _, organism, _, picture in objects:
             if organism.focus is not None and picture is not None:
                 step = int(organism.focus * _STEPS)
                 self._counts[step] += 1

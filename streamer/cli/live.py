@@ -49,7 +49,7 @@ def run(config: Path | None, **flags: Any) -> None:
     daemon = Daemon(setup.load(config, flags), reload=lambda: setup.load(config, flags))
     options.on_stop(lambda: setattr(daemon, "stop", True))
     if hangup := getattr(signal, "SIGHUP", None):
-        signal.signal(hangup, lambda *_: setattr(daemon.changes, "reload_wanted", True))
+        signal.signal(hangup, lambda *_: setattr(daemon.reloads, "reload_wanted", True))
     daemon.run()
 
 
@@ -102,7 +102,7 @@ def feed(source: str, bind: str, speed: float | None, follow: bool, config: Path
     sources = [] if follow else open_sources(source, wishes)
     messages = Follower(Path(source), wishes) if follow else read_all(sources)
     live = any(each.live for each in sources)
-    pace = sender.gentle if follow and speed is None else sender.unpaced if live else sender.real_time(speed or 1)
+    pace = sender.unpaced if live or (follow and speed is None) else sender.real_time(speed or 1)
     with (
         closing(SensorLog(settings.sensors, live=live or follow)) as sensors,
         closing(sender.Sender(bind, curve, instrument, sensors, live)) as publisher,

@@ -62,9 +62,9 @@ def check(config: Path | None, as_json: bool, **flags: Any) -> None:
 @click.argument("target", type=options.FOLDER)
 def backup(data: Path, target: Path) -> None:
     """Copy a data folder to a new one, even while the daemon writes to it."""
-    from streamer.store import reader
+    from streamer.store import folder
 
-    reader.backup(data, target)
+    folder.backup(data, target)
     click.echo(f"Copied {data} to {target}.")
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamer.base.errors import InputError
+from streamer.base.progress import progress_bar
 from streamer.base.text import printable
 from streamer.cli import options
 
@@ -21,14 +22,12 @@ log = logging.getLogger(__name__)
 
 
 def read_all(sources: Sequence["Source"]) -> Iterator["Message"]:
-    from tqdm import tqdm
-
     for number, source in enumerate(sources, 1):
         title = printable(source.run[:40]) + f" ({number} of {len(sources)})" * (len(sources) > 1)
-        with tqdm(desc=title, unit="frame", disable=None, delay=0.5, leave=False) as progress:
+        with progress_bar(title, "frame", None) as bar:
             for message in source.read():
-                progress.total = source.frames
-                progress.update(message.kind in ("frame", "rois"))
+                bar.total = source.frames
+                bar.update(message.kind in ("frame", "rois"))
                 yield message
 
 
@@ -95,8 +94,8 @@ def process(
     from streamer.daemon import setup
     from streamer.daemon.alerts.board import Board, about_run
     from streamer.exports import sheets
-    from streamer.store import process as offline
-    from streamer.store import process_runs as runs
+    from streamer.store import process_runs
+    from streamer.store.process import Keeper
 
     if flags["workers"] is None and not _states_workers(config):
         flags["workers"] = cores()
@@ -107,22 +106,22 @@ def process(
         sensors = settings.sensors
         names = tuple(map(_anywhere, names))
         sensors.nmea, sensors.tsg = list(map(_anywhere, sensors.nmea)), list(map(_anywhere, sensors.tsg))
-    sources, board, conditions = _sources(names, settings, flags), Board(), {}
+    sources, conditions = _sources(names, settings, flags), {}
     with ExitStack() as stack:
         write_objects = stack.enter_context(sheets.csv_file(objects, Organism._fields)) if objects else None
         write_profile = stack.enter_context(sheets.csv_file(profile, sheets.PROFILE_COLUMNS)) if profile else None
 
         def on_output(output: Output) -> None:
             conditions.update({(kind, about_run(key)): text for (kind, key), text in output.conditions.items()})
-            output.batch.alerts = board.update(conditions)
-            if write_objects:
-                write_objects(sighted.organism for sighted in output.batch.objects)
 
-        if runs.suits(sources, settings, dask):
-            finals = runs.process(sources, settings, model, data, on_output, dask)
-        else:
-            finals = offline.process(_messages(sources), settings, model, data, on_output)
+        keeper = stack.enter_context(Keeper(settings, model, data, on_output))
+        board, by_run = Board(keeper.folder.alerts(only_up=True)), process_runs.suits(sources, settings, dask)
+        finals = process_runs.count_runs(keeper, sources, dask) if by_run else keeper.count(_messages(sources))
         for counts in stack.enter_context(closing(finals)):
+            if "misfit" in counts:
+                conditions["model-misfit", about_run((counts["source"], counts["run"]))] = counts["misfit"]
+            if alerts := board.raise_all(conditions):
+                keeper.store.write((), alerts)
             if settings.bin_m and not counts.get("profile"):
                 log.warning(
                     "%s has no profile: none of its frames has a depth, or no cast is of that kind", counts["run"]
@@ -139,6 +138,8 @@ def process(
             Console().print(counts_view(counts), "")
             if counts.get("profile") and not profile:
                 sheets.writer(sys.stdout, sheets.PROFILE_COLUMNS)(sheets.profile_rows(counts))
+        if write_objects:
+            write_objects(keeper.organisms())
 
 
 @click.command()
@@ -154,13 +155,14 @@ def focus(source: str, out: Path, objects: int, config: Path | None, **flags: An
 
     from streamer.base import config as configuration
     from streamer.cli.focus_sheet import FocusSheet
-    from streamer.store import process as offline
+    from streamer.counting.replay import outputs
+    from streamer.sources.sensors import SensorLog
 
     settings, sheet = configuration.load(config, options.settings_flags(flags)), FocusSheet()
     settings.instrument.min_focus = 0.0
     messages = takewhile(lambda _: sheet.objects < objects, _messages(_sources([source], settings, flags)))
-    for _ in offline.process(messages, settings, None, on_output=lambda output: sheet.add(output.batch.objects)):
-        pass
+    for output in outputs(messages, settings, None, SensorLog(configuration.Sensors()), lambda key: None):
+        sheet.add(each for changes in output.changes.values() for each in changes.objects)
     if not sheet.objects:
         raise InputError(f"No object with a picture was found in {source}.")
     out.write_bytes(sheet.png())

@@ -13,7 +13,7 @@ from streamer.base.text import parse_duration, printable
 from streamer.cli import options
 
 if TYPE_CHECKING:
-    from streamer.store.recount import Missing
+    from streamer.store.reclassify import Missing
 
 log = logging.getLogger(__name__)
 
@@ -61,28 +61,33 @@ def amend(data: Path, names: tuple[str, ...], every: bool, note: str | None, as_
     from streamer.cli import amendments
     from streamer.store import amend as amending
     from streamer.store import annotations
+    from streamer.store.amendments import Statement
     from streamer.store.folder import Folder
+    from streamer.store.writer import fill_caches, upgrade
 
     problems: list[str] = []
     given = {name: value for name, value in flags.items() if value is not None}
-    correction = config.convert(given, amending.Correction, "", problems)
+    statement = config.convert(given, Statement, "", problems)
     if problems:
         raise InputError("\n".join(re.sub(r"^\w+", lambda m: f"--{m[0]}".replace("_", "-"), p) for p in problems))
     shown = None
     if given or note is not None:
+        upgrade(data)
         with Folder(data) as folder:
-            runs = amending.chosen(folder.runs(names), names, every, correction)
-            changed, shown = amending.amend(data, runs, correction, note) if given else [], {run.id for run in runs}
+            runs = amending.chosen(folder.runs(names), names, every, statement)
+            changed, shown = amending.amend(data, runs, statement, note) if given else [], {run.id for run in runs}
         if given and not changed:
             log.info("That is how it stands already, so nothing was amended.")
         if note is not None and not changed:
             for run in runs:
                 annotations.add_note(data, run.id, note)
     with Folder(data) as folder:
-        runs = [r for r in folder.runs(names) if (r.id in shown if shown else names or r.amendments() or r.notes())]
+        notes = folder.notes()
+        runs = [r for r in folder.runs(names) if (r.id in shown if shown else names or r.history or r.id in notes)]
+        fill_caches(runs if given else [])
         if not runs:
             log.info("No run in %s has been amended.", data)
-        for body in map(amendments.history, runs):
+        for body in (amendments.history(run, notes[run.id]) for run in runs):
             if as_json:
                 options.print_json(body)
             else:

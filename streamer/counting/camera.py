@@ -136,6 +136,7 @@ class Camera:
             return _unusable(job, "the picture shows no water: a missed flash or no signal")
         if usable < len(matched):
             job.header.problems += ("one field shows no water, and adds no volume",)
+        job.exposures = usable * self._share
         if job.header.volume_ml:
             job.exposure_ml = job.header.volume_ml * self._share
             job.volume_ml = usable * job.exposure_ml

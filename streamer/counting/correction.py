@@ -1,17 +1,19 @@
 """Corrects counts for the classifier's confusions.
 
-A crop's probabilities assume the training set's mix of classes. Re-estimating the mix from the sample itself,
+A crop's probabilities assume the training set's mix of classes. Re-estimating the mix from the part itself,
 and the probabilities from that mix, takes back what common classes lose to their rare look-alikes.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import digamma
 
-from streamer.base.records import Floats
-from streamer.counting.evidence import Evidence
+from streamer.base.records import Floats, Integers
 from streamer.counting.intervals import count_interval
+from streamer.counting.tally import CLASSES, Sums, Tally
 
 _STEPS = 20
 # A Dirichlet prior, in objects for a class of average frequency. Below one, it expects most classes to be absent.
@@ -20,6 +22,27 @@ _SPARSITY = 0.2
 _PRIOR_IMAGES = 4.0
 # How much a confusion rate is taken to vary between samples of water, as an intra-class correlation.
 _DRIFT = 0.03
+# An object is shared among the classes in steps of this size.
+_GRAIN = 1e-5
+
+
+class Mix(NamedTuple):
+    """How an object of each cell is shared among the classes, as a sparse matrix. What is left over is `unknown`."""
+
+    cells: Integers
+    shares: Floats
+    classes: Integers
+    starts: Integers
+
+    def corrected(self, tally: Tally) -> Tally:
+        """With the table `corrected` in place of `cells`. It is a sum over objects, so bins add up to their part."""
+        tables = dict(tally.tables)
+        row, cell, values = tables.pop("cells")
+        shares = csr_array(self[1:], (len(self.cells), int(self.classes.max(initial=0)) + 1))
+        places, shape = (row, np.searchsorted(self.cells, cell)), (len(tally), len(self.cells))
+        sums = np.stack([(csr_array((column, places), shape) @ shares).toarray() for column in values.T], axis=2)
+        row, kind = np.nonzero(sums.any(axis=2))
+        return Tally(tally.water, tables | {"corrected": Sums(row, kind + 1, sums[row, kind])}, tally.names)
 
 
 class Correction:
@@ -40,29 +63,30 @@ class Correction:
         self._rates = np.vstack([rates, np.eye(classes + 1)[-1]])
         self._doubt = np.append(1 / (images + _PRIOR_IMAGES) + _DRIFT, 0)
 
-    def estimate(self, evidence: Evidence, objects: int) -> Floats:
-        """The count of each class and then of `unknown`, by variational expectation-maximisation."""
-        cells = np.zeros((len(evidence), len(self._prior)))
-        for row, key in enumerate(keys := sorted(evidence)):
-            cells[row, list(evidence[key])] = list(evidence[key].values())
-        sizes, unknown = cells.sum(axis=1) / 1000, np.array(keys, int) & 1
-        halves = np.stack([sizes * (1 - unknown), sizes * unknown])
-        lift = np.ones(len(self._prior))
+    def mix(self, evidence: Sums) -> Mix:
+        """From a whole part's evidence, pooled in one row, by variational expectation-maximisation."""
+        cells, starts, owners = np.unique(evidence.key // CLASSES, return_index=True, return_inverse=True)
+        classes, starts, chances = evidence.key % CLASSES, np.append(starts, len(owners)), evidence.values[:, 0]
+        table = csr_array((chances, classes, starts), (len(cells), len(self._prior)))
+        sizes, unknown, lift = table.sum(axis=1) / 1000, cells & 1, np.ones(len(self._prior))
+        halves, by_class = np.stack([sizes * (1 - unknown), sizes * unknown], axis=1), table.T
         for _ in range(_STEPS):
-            named, doubted = lift * (halves / (cells @ lift) @ cells)
+            used, totals = lift, table @ lift
+            named, doubted = used * (by_class @ (halves / totals[:, None])).T
             # A class gets back no more unknowns than it could well have lost. The rest are something new.
             lost = named * self._lost_per_kept
-            true = named + np.minimum(doubted, lost + np.sqrt(lost))
-            lift = np.exp(digamma(true + self._expected)) / self._prior
-        return np.append(true, max(0.0, objects - true.sum()))
+            regained = np.minimum(doubted, lost + np.sqrt(lost))
+            lift = np.exp(digamma(named + regained + self._expected)) / self._prior
+        kept = np.where(unknown[owners], (regained / np.maximum(doubted, 1e-300))[classes], 1)
+        # Rounding the running sum leaves each cell's total as it is.
+        running = np.round(np.cumsum(kept * chances * used[classes] / totals[owners]) / _GRAIN)
+        return Mix(cells, np.diff(running, prepend=0) * _GRAIN, classes, starts)
 
-    def intervals(self, true: Floats, members: Floats) -> tuple[Floats, Floats]:
-        """Counts and their 95% intervals, for each class and then each group in `members`."""
-        groups = np.vstack([np.eye(len(true)), members])
-        estimate, lands = groups @ true, self._rates @ groups.T
-        weights = groups * (true + 1e-6)
-        recall = np.maximum(np.einsum("gk,kg->g", weights, lands) / np.maximum(weights.sum(axis=1), 1e-12), 0.2)
+    def interval(self, true: Floats, variances: Floats, weight: Floats, members: Floats) -> tuple[Floats, Floats]:
+        """From (bins, classes) to (bins, names), each name being a row of `members`. `weight` is a frame's, by bin."""
+        estimate, lands = true @ members.T, self._rates @ members.T
+        recall = np.maximum((true + 1e-6) @ (members.T * lands) / np.maximum((true + 1e-6) @ members.T, 1e-12), 0.2)
         # Crops land in a class by chance, and at a rate that is itself uncertain.
-        errors = (true + true**2 * self._doubt) @ np.maximum(lands * (1 - lands), 0) / recall**2
-        low, high = count_interval(np.where(estimate < 1e-6, 0, estimate), estimate + errors, 1 / recall)
-        return estimate, np.stack([np.minimum(low, estimate), np.maximum(high, estimate)], axis=1)
+        errors = (variances + true**2 * self._doubt) @ np.maximum(lands * (1 - lands), 0) / recall**2
+        low, high = count_interval(estimate, variances @ members.T + errors, weight / recall)
+        return np.minimum(low, estimate), np.maximum(high, estimate)

@@ -1,8 +1,9 @@
 """The one pipeline behind `run` and `process`: messages in, totals out."""
 
 import copy
+import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,17 +12,17 @@ from streamer.base.errors import InputError
 from streamer.base.overrides import Overrides
 from streamer.base.wire import Header, Message
 from streamer.classifier.model import Model
+from streamer.counting import rerun
 from streamer.counting.camera import Camera
-from streamer.counting.changes import RunKey
 from streamer.counting.describe import PIXELS_AT_ONCE, Task
 from streamer.counting.describer import Describer
+from streamer.counting.facts import Part, RunKey, RunMemory, RunState
 from streamer.counting.job import Description, Job, Preview
 from streamer.counting.ledger import Entry, Ledger
 from streamer.counting.organisms import tasks_for
-from streamer.counting.profile import Profile
 from streamer.counting.ranges import Ranges
-from streamer.counting.recorder import Books, Output
-from streamer.counting.state import Part, RunState
+from streamer.counting.recorder import Output, Recorder
+from streamer.counting.totals import LiveTotals
 from streamer.counting.vendor_crops import VendorCrops
 from streamer.counting.windows import Windows
 from streamer.sources.sensors import SensorLog
@@ -31,6 +32,8 @@ IDLE_S = 600.0
 # A camera that pauses this long among its first frames gets a background from those alone.
 _PAUSE_S = 2.0
 _MOST_WAITING = 1000
+# Closed runs that are remembered although they are stored, since `end` is often sent again.
+_LATEST_CLOSED = 8
 
 
 class NoScaleError(InputError):
@@ -38,14 +41,15 @@ class NoScaleError(InputError):
 
 
 @dataclass
-class _Run:
-    books: Books
+class _OpenRun:
+    recorder: Recorder
     overrides: Overrides
     # Runs ahead of the stored ledger, to know a repeat before its pixels are touched.
     ledger: Ledger
     heard: float
-    # A recording that was stopped midway. Its earlier frames are searched again, so the background is as it was.
+    # A stored recording that lacks frames. Its other frames are searched again, so the background is as it was.
     resumed: bool
+    unchecked: set[str]  # what has yet to be compared with the stored run
     camera: Camera = field(default_factory=Camera)
     crops: VendorCrops = field(default_factory=VendorCrops)
     jobs: deque[Job] = field(default_factory=deque)
@@ -53,31 +57,28 @@ class _Run:
 
 
 class Engine:
-    """`recall` finds a run that is no longer open. `offline`, frames that were once shed are analysed."""
+    """`recall` finds a stored run. `offline`, frames that were once shed are analysed."""
 
     def __init__(
         self,
         settings: Settings,
         model: Model | None,
         sensors: SensorLog,
-        recall: Callable[[RunKey], RunState | None],
+        recall: Callable[[RunKey], RunMemory | None],
         offline: bool = False,
     ) -> None:
         self.settings, self.model = settings, model
         self._sensors, self._recall, self._offline = sensors, recall, offline
         # Live, helpers must not be starting while frames are queueing.
         self._describer = Describer(model, settings.workers, eager=not offline)
-        self._runs: dict[RunKey, _Run] = {}  # the longest idle first
-        self._unsent: list[tuple[_Run, Job]] = []
+        self._runs: dict[RunKey, _OpenRun] = {}  # the longest idle first
+        self._closed: dict[RunKey, Recorder] = {}
+        self._unsent: list[tuple[_OpenRun, Job]] = []
         self._tasks: list[Task] = []
         self._pixels = 0  # of those tasks
         self._held_up = 0  # messages behind them
-        self._now = 0.0
+        self._now, self._token = 0.0, secrets.token_hex(3)
         self.output = Output()
-
-    @property
-    def open_runs(self) -> list[RunState]:
-        return [run.books.state for run in self._runs.values() if not run.books.state.closed]
 
     @property
     def camera_bytes(self) -> int:
@@ -87,15 +88,14 @@ class Engine:
     def previews(self) -> dict[RunKey, Preview]:
         return {key: preview for key, run in self._runs.items() if (preview := run.camera.finished_preview())}
 
-    def resume(self, state: RunState, now: float) -> None:
-        self._open(state, now)
+    def resume(self, key: RunKey, now: float) -> None:
+        self._recorder(self._open(key, now)).changes  # noqa: B018, so that its totals are published again
 
     def submit(self, message: Message, now: float, shed: bool = False) -> None:
         """Take one message. `now` is a monotonic clock."""
         self._now, header = now, message.header
         run = self._run_for(header)
         run.overrides.apply(header)
-        run.books.state.clock_shift_s = run.overrides.shift_s
         job = Job(message.kind, header)
         run.jobs.append(job)
         if message.kind == "end":
@@ -103,7 +103,10 @@ class Engine:
             job.done = True
             self._settle(run)
             return
-        entry = run.ledger.enter(header, shed, self._offline)
+        entry = run.ledger.enter(header)
+        if run.unchecked and header.recording:
+            self._check(run, header, entry)
+        run.recorder.state.clock_shift_s = run.overrides.shift_s
         self._sensors.place(header)
         decided = [job]
         if shed:
@@ -139,39 +142,45 @@ class Engine:
         """Drain, unless helpers have a queue: they would stand idle while the results are stored."""
         self.drain(wait=not self._describer.backed_up)
 
-    def tick(self, now: float) -> None:
-        """Let time pass, for the runs that have gone silent."""
+    def tick(self, now: float, unstored: Container[RunKey] = ()) -> None:
+        """Let time pass, for the runs that have gone silent. `recall` cannot yet find the `unstored` whole."""
         self._now = now
+        for key in list(self._closed)[:-_LATEST_CLOSED]:
+            if key not in unstored and key not in self.output.changes:
+                del self._closed[key]
         for key, run in list(self._runs.items()):
-            if now - run.heard > IDLE_S or (run.books.state.closed and not run.jobs):
+            if now - run.heard > IDLE_S or (run.recorder.state.closed and not run.jobs):
                 self._close(key, "idle")
             elif now - run.heard > _PAUSE_S:
                 if run.camera.learning:
                     self._settle(run)
                 elif run.jobs:
                     self.drain()
-                run.books.idle(now, self.output)
+                self._recorder(run).idle(now)
 
     def collect(self) -> Output:
-        for key, run in self._runs.items():
-            if not run.books.state.closed:
-                self._note_conditions(key, run)
+        for run in self._runs.values():
+            if not run.recorder.state.closed:
+                self._note_conditions(run)
         output, self.output = self.output, Output()
+        for key, changes in output.changes.items():
+            (self._runs[key].recorder if key in self._runs else self._closed[key]).seal(changes)
         return output
 
     def swap(self, settings: Settings, model: Model | None) -> None:
-        """Go on with another model. Frames taken so far are finished by the old one."""
+        """Go on with other settings or another model. Frames taken so far are finished by the old one."""
         self.drain()
         self._describer.use(model)
         self.settings, self.model = settings, model
         for (source, _), run in self._runs.items():
             run.overrides = Overrides(settings.instrument_for(source), run.overrides.shift_s)
+            run.recorder.cut()
 
     def stop(self) -> None:
         """Finish every frame and close the partial windows. Runs stay open, to go on after a restart."""
         for run in self._runs.values():
             self._settle(run)
-            run.books.close_window(self.output)
+            self._recorder(run).close_window()
 
     def finish(self) -> None:
         """Close every run."""
@@ -181,7 +190,7 @@ class Engine:
     def close(self) -> None:
         self._describer.close()
 
-    def _find(self, run: _Run, job: Job, message: Message, entry: Entry) -> list[Job]:
+    def _find(self, run: _OpenRun, job: Job, message: Message, entry: Entry) -> list[Job]:
         header = job.header
         job.pixel_size = header.pixel_size
         if header.min_size_um and not header.um_per_px:
@@ -200,18 +209,18 @@ class Engine:
             raise InputError("the message overlaps earlier frames, and its crops do not say which frame they are from")
         run.crops.read(job, message.parts)
         if overlaps:
-            new = Ranges([edge for span in entry.fresh for edge in span])
+            new = Ranges.of(entry.fresh)
             job.candidates = [candidate for candidate in job.candidates if candidate.frame in new]
         return [job]
 
-    def _make_room(self, keep: _Run) -> None:
+    def _make_room(self, keep: _OpenRun) -> None:
         """Backgrounds may take half of the memory budget; the longest idle are learned again when needed."""
         for run in self._runs.values():
             if self.camera_bytes > self.settings.memory_mb * 2**19 and run is not keep and run.camera.bytes:
                 self._queue(run, run.camera.flush())
                 run.camera = Camera()
 
-    def _queue(self, run: _Run, jobs: list[Job]) -> None:
+    def _queue(self, run: _OpenRun, jobs: list[Job]) -> None:
         for job in jobs:
             if tasks := tasks_for(job) if job.candidates and not job.counted_before else None:
                 self._unsent.append((run, job))
@@ -223,59 +232,88 @@ class Engine:
         if len(self._tasks) >= self._describer.batch_size or self._pixels >= PIXELS_AT_ONCE:
             self.drain(wait=False)
 
-    def _finish(self, waiting: list[tuple[_Run, Job]], descriptions: list[Description]) -> None:
+    def _finish(self, waiting: list[tuple[_OpenRun, Job]], descriptions: list[Description]) -> None:
         remaining = iter(descriptions)
         for run, job in waiting:
             job.descriptions = list(islice(remaining, sum(c.crop is not None for c in job.candidates)))
             job.done = True
             self._commit(run)
 
-    def _commit(self, run: _Run) -> None:
+    def _commit(self, run: _OpenRun) -> None:
         while run.jobs and run.jobs[0].done:
             job = run.jobs.popleft()
-            run.books.enter(job, self.model.hash if self.model else None, self._now, self.output)
+            self._recorder(run).enter(job, self.model.hash if self.model else None, self._now)
             if job.kind == "end":
-                self._note_conditions(run.books.key, run)
+                self._note_conditions(run)
 
-    def _note_conditions(self, key: RunKey, run: _Run) -> None:
-        self.output.conditions |= {(kind, key): text for kind, text in run.books.conditions(self._now).items()}
+    def _recorder(self, run: _OpenRun) -> Recorder:
+        return run.recorder.begin(self.output)
 
-    def _settle(self, run: _Run) -> None:
+    def _note_conditions(self, run: _OpenRun) -> None:
+        found = run.recorder.conditions(self._now)
+        self.output.conditions |= {(kind, run.recorder.key): text for kind, text in found.items()}
+
+    def _settle(self, run: _OpenRun) -> None:
         self._queue(run, run.camera.flush())
         self.drain()
 
-    def _run_for(self, header: Header) -> _Run:
+    def _check(self, run: _OpenRun, header: Header, entry: Entry) -> None:
+        memory, instrument = run.recorder.memory, self.settings.instrument_for(header.source)
+        if "settings" in run.unchecked:
+            rerun.check_settings(memory, header, self.model.hash if self.model else None, instrument)
+            stored, amended = memory.state.clock_shift_s or 0.0, memory.revised.get("shift_s", 0.0)
+            if amended and header.time and run.overrides.shift_s == stored + amended:
+                run.overrides.shift_s, header.time = stored, header.time - amended  # or it would be shifted twice
+            run.unchecked.remove("settings")
+        if entry.repeated:
+            rerun.check_time(memory, header, instrument)
+            run.unchecked.clear()
+
+    def _run_for(self, header: Header) -> _OpenRun:
         key = header.source, header.run
-        run = self._runs.pop(key, None) or self._open(self._state_of(key), self._now)
-        self._runs.pop(key, None)
-        self._runs[key] = run
-        if header.recording and header.boot and run.ledger.stretches and not run.ledger.knows(header.boot):
+        try:
+            run = self._runs.get(key) or self._open(key, self._now)
+        except OSError as error:
+            if self._offline or header.run.endswith(self._token):
+                raise
+            # Counting goes on under another name, since what the stored run holds is not known.
+            header.notes += (f"{header.run} could not be read, so these frames are kept apart from it: {error}",)
+            header.run = f"{header.run[:230]}-continued-{self._token}"
+            return self._run_for(header)
+        self._runs[key] = self._runs.pop(key)
+        if header.recording and header.boot and run.ledger.boots and not run.ledger.knows(header.boot):
             # Another recording has this name, and two samples must not be pooled.
             header.run, header.recording = f"{header.run[:240]}-{header.boot[:6]}", False
-            return self._run_for(header)
+            other = self._run_for(header)
+            header.recording = True
+            return other
         run.heard = self._now
         return run
 
-    def _state_of(self, key: RunKey) -> RunState:
-        if state := self.output.batch.states.get(key) or self._recall(key):
-            return state
-        profile = Profile(self.settings.bin_m, self.settings.casts == "each") if self.settings.bin_m else None
-        part = Part(self.model.hash if self.model else None, profile=profile)
-        return RunState(*key, Windows(self.settings.window_s), [part])
-
-    def _open(self, state: RunState, now: float) -> _Run:
+    def _open(self, key: RunKey, now: float) -> _OpenRun:
+        instrument = self.settings.instrument_for(key[0])
+        recorder = self._closed.pop(key, None) or Recorder(self._recall(key) or self._new(key))
         if len(self._runs) >= MOST_OPEN_RUNS:
             self._close(next(iter(self._runs)), "crowded")
-        overrides = Overrides(self.settings.instrument_for(state.source), state.clock_shift_s)
-        resumed = self._offline and bool(state.ledger.stretches) and state.closed != "end"
-        run = _Run(Books(state, self._offline), overrides, copy.deepcopy(state.ledger), now, resumed)
-        self._runs[run.books.key] = run
-        return run
+        memory, known = recorder.memory, self._offline and bool(recorder.memory.ledger.boots)
+        overrides = rerun.clock_for(memory, instrument) if known else Overrides(instrument, memory.state.clock_shift_s)
+        resumed, unchecked = (
+            known and (memory.state.closed != "end" or bool(memory.gaps)),
+            {"settings", "time"} if known else set(),
+        )
+        self._runs[key] = _OpenRun(recorder, overrides, copy.deepcopy(memory.ledger), now, resumed, unchecked)
+        return self._runs[key]
+
+    def _new(self, key: RunKey) -> RunMemory:
+        state = RunState(*key, Windows(self.settings.window_s), self.settings.bin_m)
+        parts = [Part(self.model.hash if self.model else None)]
+        return RunMemory(state, parts, totals=None if self._offline else LiveTotals())
 
     def _close(self, key: RunKey, why: str) -> None:
-        run = self._runs.pop(key)
+        run = self._runs[key]
         if run.jobs:
             self._settle(run)
-        if not run.books.state.closed:
-            self._note_conditions(key, run)
-            run.books.close(why, self.output)
+        if not run.recorder.state.closed:
+            self._note_conditions(run)
+            self._recorder(run).close(why)
+        self._closed[key] = self._runs.pop(key).recorder

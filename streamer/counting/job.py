@@ -53,6 +53,7 @@ class Job:
     pixel_size: PixelSize | None = None
     volume_ml: float | None = None
     exposure_ml: float | None = None
+    exposures: float = 0.0  # whole pictures' worth that were searched
     candidates: list[Candidate] = field(default_factory=list)
     descriptions: list[Description] = field(default_factory=list)  # of the candidates that have a crop
     left_out: list[str] = field(default_factory=list)

@@ -9,36 +9,38 @@ from streamer.base.wire import Header
 from streamer.counting.ranges import Ranges, Span
 
 # Beyond these the oldest detail is let go, so that a ledger stays small however long the run.
-_MOST_GAPS = 4096
+MOST_GAPS = 4096
 _MOST_ANCHORS = 1024
-_MOST_STRETCHES = 256
+_MOST_BOOTS = 256
 
 
 class Entry(NamedTuple):
     """What one message changes."""
 
+    boot: int
     fresh: list[Span]  # frames to analyse
     repeated: int
-    lost: int  # negative when a gap is filled
-    recovered: int  # fresh frames that had been shed
+    lost: list[Span]  # frames that are now known to be missing
+    backfill: bool = False  # whether later frames came first
 
 
-class Stretch(Struct):
+class Boot(Struct):
     """The frames from one start of the camera."""
 
-    boot: str | None
+    name: str | None
+    number: int
     start: int
     stop: int
     seen: Ranges = field(default_factory=Ranges)
-    shed: Ranges = field(default_factory=Ranges)
-    # Without a boot id: some frames' (seq, time), the newest of them complete.
+    wanted: Ranges = field(default_factory=Ranges)  # frames that were shed, and are to be analysed if they come again
+    # Without a name: some frames' (seq, time), the newest of them complete.
     anchors: list[tuple[int, float]] = []
 
-    def cover(self, start: int, stop: int) -> int:
-        """Widen the stretch, and return by how many frames."""
-        before = self.stop - self.start
+    def cover(self, start: int, stop: int) -> list[Span]:
+        """Widen it, and return the frames that this adds and that have not been seen."""
+        added = (start, self.start), (self.stop, stop)
         self.start, self.stop = min(self.start, start), max(self.stop, stop)
-        return self.stop - self.start - before
+        return [span for a, b in added if a < b for span in self.seen.missing(a, b)]
 
     def saw(self, seq: int, time: float | None, exactly: bool = False) -> bool:
         if seq not in self.seen or time is None:
@@ -58,69 +60,66 @@ class Stretch(Struct):
 
 
 class Ledger(Struct):
-    stretches: list[Stretch] = []  # the one in use is last
+    boots: list[Boot] = []  # the one in use is last
     previous: int | None = None  # the last seq of a message without a boot id
 
-    def enter(self, header: Header, shed: bool = False, recover: bool = False) -> Entry:
-        """Account for a message's frames. With `recover`, frames that were shed earlier are fresh again."""
+    def enter(self, header: Header) -> Entry:
+        """Account for a message's frames."""
         start, stop = header.seq, header.seq + header.frames
-        stretch = self._stretch_for(header)
-        fresh = stretch.seen.missing(start, stop)
-        count = sum(b - a for a, b in fresh)
-        lost = stretch.cover(_first(header), stop) - count
-        for a, b in fresh:
-            stretch.seen.add(a, b)
-            if shed:
-                stretch.shed.add(a, b)
+        boot = self._boot_for(header)
+        fresh, backfill = boot.seen.missing(start, stop), start < boot.stop
+        for span in fresh:
+            boot.seen.add(*span)
+        lost = boot.cover(_first(header), stop)
         if header.boot is None:
             self.previous = start
             if fresh and fresh[0][0] == start and header.time is not None:
-                stretch.anchor(start, header.time)
-        recovered = 0
-        if recover and not shed and stretch.shed.edges:
-            again = Ranges([edge for span in stretch.shed.missing(start, stop) for edge in span]).missing(start, stop)
-            stretch.shed.remove(start, stop)
-            fresh, recovered = sorted(fresh + again), sum(b - a for a, b in again)
-        if len(stretch.seen.edges) > 2 * _MOST_GAPS:
-            del stretch.seen.edges[1:3]
-        del stretch.shed.edges[: -2 * _MOST_GAPS]
-        return Entry(fresh, header.frames - count - recovered, lost, recovered)
+                boot.anchor(start, header.time)
+        if boot.wanted.edges:
+            fresh = sorted(fresh + Ranges.of(boot.wanted.missing(start, stop)).missing(start, stop))
+            boot.wanted.remove(start, stop)
+        if len(boot.seen.edges) > 2 * MOST_GAPS:
+            del boot.seen.edges[1:3]
+        repeated = header.frames - sum(b - a for a, b in fresh)
+        return Entry(boot.number, fresh, repeated, [] if header.excerpt else lost, backfill)
 
-    def end(self, header: Header) -> int:
-        """Account for an `end` message, and return how many more frames are now known to be lost."""
-        stretch = self._latest(header.boot)
-        if stretch is None and header.boot is None and self.stretches:
-            stretch = self.stretches[-1]
-        return (stretch or self._open(header)).cover(_first(header), header.seq)
+    def end(self, header: Header) -> Entry:
+        boot = self._latest(header.boot)
+        if boot is None and header.boot is None and self.boots:
+            boot = self.boots[-1]
+        boot = boot or self._open(header)
+        lost = boot.cover(_first(header), header.seq)
+        return Entry(boot.number, [], 0, [] if header.excerpt else lost)
 
-    def knows(self, boot: str | None) -> bool:
-        return self._latest(boot) is not None
+    def knows(self, name: str | None) -> bool:
+        return self._latest(name) is not None
 
-    def _stretch_for(self, header: Header) -> Stretch:
+    def _boot_for(self, header: Header) -> Boot:
         current, seq = self._latest(header.boot), header.seq
         if current is None:
             return self._open(header)
         if header.boot is None and self.previous is not None and seq != self.previous:
             onward = seq > self.previous and seq not in current.seen
-            for stretch in reversed(self.stretches):
-                if stretch.boot is None and stretch.saw(seq, header.time, exactly=onward):
-                    return self._use(stretch)
+            for boot in reversed(self.boots):
+                if boot.name is None and boot.saw(seq, header.time, exactly=onward):
+                    return self._use(boot)
             if not onward:
                 return self._open(header)
         return self._use(current)
 
-    def _latest(self, boot: str | None) -> Stretch | None:
-        return next((stretch for stretch in reversed(self.stretches) if stretch.boot == boot), None)
+    def _latest(self, name: str | None) -> Boot | None:
+        return next((boot for boot in reversed(self.boots) if boot.name == name), None)
 
-    def _use(self, stretch: Stretch) -> Stretch:
-        if stretch is not self.stretches[-1]:
-            self.stretches = [*(other for other in self.stretches if other is not stretch), stretch]
-        return stretch
+    def _use(self, boot: Boot) -> Boot:
+        if boot is not self.boots[-1]:
+            self.boots = [*(other for other in self.boots if other is not boot), boot]
+        return boot
 
-    def _open(self, header: Header) -> Stretch:
-        self.stretches.append(Stretch(header.boot, header.seq, header.seq))
-        del self.stretches[:-_MOST_STRETCHES]
-        return self.stretches[-1]
+    def _open(self, header: Header) -> Boot:
+        number = max((boot.number + 1 for boot in self.boots), default=0)
+        self.boots.append(Boot(header.boot, number, header.seq, header.seq))
+        del self.boots[:-_MOST_BOOTS]
+        return self.boots[-1]
 
 
 def _first(header: Header) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from streamer.base.records import NO_VERDICT, UNKNOWN, Odds, Organism
+from streamer.base.records import NO_VERDICT, Organism, Verdict
 from streamer.counting.describe import Task
 from streamer.counting.job import Candidate, Job
 
@@ -18,8 +18,8 @@ def tasks_for(job: Job) -> list[Task]:
     ]
 
 
-def organisms_of(job: Job, named: bool) -> Iterator[tuple[Organism, Odds, Candidate]]:
-    """The objects that count, adding the others to `job.left_out`. Unless `named`, all count as unknown."""
+def organisms_of(job: Job) -> Iterator[tuple[Organism, Verdict, Candidate]]:
+    """The objects that count, adding the others to `job.left_out`."""
     header, scale, descriptions = job.header, job.pixel_size.side if job.pixel_size else None, iter(job.descriptions)
     for candidate in job.candidates:
         esd, length, width, area, biovolume, focus, verdict = candidate.esd_um, None, None, None, None, None, NO_VERDICT
@@ -59,6 +59,6 @@ def organisms_of(job: Job, named: bool) -> Iterator[tuple[Organism, Odds, Candid
             header.lon,
             verdict.label,
             verdict.probability,
-            verdict.counted_as if named else UNKNOWN,
+            verdict.counted_as,
         )
-        yield organism, verdict.odds, candidate
+        yield organism, verdict, candidate

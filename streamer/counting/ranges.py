@@ -1,6 +1,7 @@
 """A set of frame numbers, held as sorted runs."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -11,6 +12,13 @@ class Ranges(Struct, array_like=True):
     """`edges` lists start, stop, start, stop..., each stop being one past its run."""
 
     edges: list[int] = []
+
+    @classmethod
+    def of(cls, spans: Iterable[Span]) -> "Ranges":
+        ranges = cls()
+        for span in spans:
+            ranges.add(*span)
+        return ranges
 
     def __contains__(self, number: int) -> bool:
         return bisect_right(self.edges, number) % 2 == 1

@@ -7,11 +7,10 @@ from contextlib import closing
 from streamer.base.config import Settings
 from streamer.base.wire import Message
 from streamer.classifier.model import Model
-from streamer.counting.changes import RunKey
 from streamer.counting.engine import Engine
+from streamer.counting.facts import RunKey, RunMemory
 from streamer.counting.prefetch import prefetch
 from streamer.counting.recorder import Output
-from streamer.counting.state import RunState
 from streamer.sources.sensors import SensorLog
 
 _STORE_EVERY_S = 1.0
@@ -22,7 +21,7 @@ def outputs(
     settings: Settings,
     model: Model | None,
     sensors: SensorLog,
-    recall: Callable[[RunKey], RunState | None],
+    recall: Callable[[RunKey], RunMemory | None],
 ) -> Iterator[Output]:
     """What the engine makes of the messages. `recall` must know of each output before the next is asked for."""
     with closing(Engine(settings, model, sensors, recall, True)) as engine:

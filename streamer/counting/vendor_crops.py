@@ -18,7 +18,7 @@ class VendorCrops:
         self._spots = StuckSpots(memory=20)
 
     def read(self, job: Job, files: Sequence[Buffer]) -> None:
-        header, pixels = job.header, 0
+        header, pixels, job.exposures = job.header, 0, job.header.frames
         if header.region or header.mask:
             header.notes += ("region and mask apply to frames, and were not used on the instrument's own crops",)
         if header.volume_ml:

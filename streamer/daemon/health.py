@@ -3,16 +3,18 @@
 import shutil
 import time
 from collections import Counter, deque
+from collections.abc import Container
 from contextlib import suppress
 
 from streamer import __version__
 from streamer.base.config import Settings
 from streamer.base.records import Json
 from streamer.base.wire import VERSION
+from streamer.counting.facts import OUTCOMES
 from streamer.counting.recorder import Output
-from streamer.counting.tally import OUTCOMES
 from streamer.daemon.alerts.board import Conditions
 from streamer.daemon.receiver import Feed, Receiver
+from streamer.daemon.reloads import Reloads
 from streamer.sources.sensors import SensorLog
 from streamer.store.backlog import Backlog
 from streamer.store.writer import Store
@@ -23,9 +25,11 @@ _FEW_FRAMES = 4
 
 
 class Health:
-    def __init__(self, receiver: Receiver, sensors: SensorLog, store: Store, backlog: Backlog) -> None:
+    def __init__(
+        self, receiver: Receiver, sensors: SensorLog, store: Store, backlog: Backlog, reloads: Reloads
+    ) -> None:
         self._receiver, self._sensors, self._store, self._backlog = receiver, sensors, store, backlog
-        self._started = time.monotonic()
+        self._reloads, self._started = reloads, time.monotonic()
         self._totals: Counter[str] = Counter(dict.fromkeys((*OUTCOMES, "objects"), 0))
         self._history = deque([(self._started, self._totals.copy())])
         self._shed_at: float | None = None
@@ -33,17 +37,18 @@ class Health:
 
     def count(self, output: Output, now: float) -> None:
         self._totals.update(output.outcomes)
-        self._totals["objects"] += len(output.batch.objects)
+        self._totals["objects"] += sum(len(changes.objects) for changes in output.changes.values())
         if output.outcomes["shed"]:
             self._shed_at = now
         self._history.append((now, self._totals.copy()))
         while len(self._history) > 2 and now - self._history[1][0] >= _RATE_S:
             self._history.popleft()
 
-    def conditions(self, settings: Settings, now: float) -> Conditions:
-        found: Conditions = {}
+    def conditions(self, settings: Settings, raised: Container[tuple[str, str]]) -> Conditions:
+        found, now = Conditions(), time.monotonic()
         for feed in self._receiver.feeds:
-            if _feed_state(feed, settings.silence_s, now) == "silent":
+            state = _feed_state(feed, settings.silence_s, now)
+            if state == "silent" or (state == "waiting" and ("feed-silent", feed.address) in raised):
                 since = f"for {now - feed.heard:.0f} s" if feed.heard else "yet"
                 found["feed-silent", feed.address] = f"nothing has come from {feed.address} {since}"
             elif feed.trouble:
@@ -58,10 +63,12 @@ class Health:
         recent = self._totals - self._history[0][1]
         if recent["rejected"] + recent["unusable"] > max(recent["processed"], _FEW_FRAMES):
             found["bad-frames", "daemon"] = "most frames are malformed or show no water: see the run's `problems`"
-        if self._store.archive.warning:
-            found["pictures-full", "daemon"] = self._store.archive.warning
+        if self._store.quota.warning:
+            found["pictures-full", "daemon"] = self._store.quota.warning
         if error := self._backlog.error:
             found["not-stored", "daemon"] = f"counting goes on, but {self._store.folder} cannot be written: {error}"
+        if error := self._reloads.error:
+            found["reload-failed", "daemon"] = error
         return found
 
     def status(self, settings: Settings, now: float) -> Json:
@@ -92,7 +99,7 @@ class Health:
             "stored": self._backlog.error is None,
             "never_stored": dict(self._backlog.dropped),
             "disk_free_bytes": free,
-            "picture_bytes": self._store.archive.bytes,
+            "picture_bytes": self._store.quota.bytes,
         }
         self.lag_s = 0.0
         return status

@@ -19,6 +19,8 @@ _KEEP = 0.75
 # A shed frame's header still waits its turn, so that the ledger sees frames in order.
 _HEADER_BYTES = 2048
 _MOST_HEADER_BYTES = 32 * 2**20
+# So much from a sender that can wait keeps the pipeline busy.
+_ENOUGH_MESSAGES, _ENOUGH_BYTES = 256, 2**21
 
 
 @dataclass(slots=True)
@@ -37,6 +39,7 @@ class _Lane:
     header_bytes: int = 0
     served_s: float = 0.0
     owed: float = 0.0  # the fraction of a frame that is still to be shed
+    waits: bool = False  # whether its sender does
     arrived: int = 0  # since it was last thinned
 
 
@@ -54,8 +57,10 @@ class Inbox:
         return sum(len(lane.waiting) for lane in self._lanes)
 
     def jammed(self, feed: int) -> bool:
-        """Whether even headers are arriving faster than they can be entered as shed."""
-        return self._lanes[feed].header_bytes > _MOST_HEADER_BYTES
+        """Whether to leave a feed unread: its sender can wait, or even headers come faster than they can be shed."""
+        lane = self._lanes[feed]
+        enough = len(lane.waiting) >= _ENOUGH_MESSAGES or (len(lane.waiting) > 2 and lane.payload_bytes > _ENOUGH_BYTES)
+        return (lane.waits and enough) or lane.header_bytes > _MOST_HEADER_BYTES
 
     def put(self, feed: int, message: Message, header_bytes: int, now: float) -> None:
         lane = self._lanes[feed]
@@ -67,7 +72,7 @@ class Inbox:
                 # An idle feed saves up no claim.
                 lane.served_s = max(lane.served_s, self._served_s)
             room = self.budget_bytes / len(self._lanes) - arrival.payload_bytes
-            lane.arrived += 1
+            lane.arrived, lane.waits = lane.arrived + 1, message.header.waits
             # Thinning goes through the whole queue, so it waits for a share of that many arrivals.
             if lane.payload_bytes > room and lane.arrived > len(lane.waiting) // 64:
                 _thin(lane)
@@ -78,7 +83,7 @@ class Inbox:
                 _shed(lane, arrival)
             lane.waiting.append(arrival)
             self._ready.notify()
-            if lane.payload_bytes > _GATHER_MOST * room:
+            if lane.payload_bytes > _GATHER_MOST * room or self.jammed(feed):
                 self._filling.set()
 
     def gather(self, seconds: float) -> None:
@@ -110,6 +115,8 @@ class Inbox:
             while lane.waiting and (
                 len(taken) <= skip or lane.waiting[0].shed or now - lane.waiting[0].time > MOST_LAG_S
             ):
+                if taken and lane.waiting[0].message.header.waits:
+                    break
                 arrival = lane.waiting.popleft()
                 if taken:
                     _shed(lane, arrival)
@@ -134,6 +141,6 @@ def _thin(lane: _Lane) -> None:
 
 
 def _shed(lane: _Lane, arrival: Arrival) -> None:
-    if arrival.message.kind != "end" and not arrival.message.fault:
+    if arrival.message.kind != "end" and not (arrival.message.fault or arrival.message.header.waits):
         lane.payload_bytes -= arrival.payload_bytes
         arrival.message, arrival.payload_bytes, arrival.shed = arrival.message._replace(parts=()), 0, True

@@ -27,7 +27,8 @@ from streamer.sources.sensors import SensorLog
 from streamer.sources.simulator import Simulator
 from streamer.sources.video import raw_fields
 from streamer.store import process as offline
-from streamer.store import reader
+from streamer.store.folder import Folder
+from streamer.store.format1 import is_format1
 from streamer.store.schema import DATABASE
 from streamer.web.server import listen
 
@@ -90,9 +91,9 @@ def _disk(settings: Settings) -> _Results:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(f"The data folder {folder} cannot be written to: {error.strerror}.") from error
-    if (folder / DATABASE).exists():
-        with reader.connect(folder) as db:
-            db.execute("SELECT count(*) FROM runs")
+    if (folder / DATABASE).exists() and not is_format1(folder):
+        with Folder(folder) as opened:
+            opened.runs()
     free = shutil.disk_usage(nearest).free / 1e9
     level: Level = "problem" if free < _LEAST_FREE_GB else "warning" if free < settings.picture_quota_gb else "ok"
     yield level, f"{free:.1f} GB free for {folder}; pictures may take {settings.picture_quota_gb:g} GB"

@@ -51,16 +51,12 @@ class Receiver:
         except InputError:
             self._context.destroy()
             raise
-        self._thread = threading.Thread(target=self._run, name="receiver", daemon=True)
-        self._thread.start()
-
-    @property
-    def alive(self) -> bool:
-        return self._thread.is_alive()
+        self.thread = threading.Thread(target=self._run, name="receiver", daemon=True)
+        self.thread.start()
 
     def close(self) -> None:
         self._stop.set()
-        self._thread.join()
+        self.thread.join()
         self._context.destroy()
 
     def _open(self, address: str) -> sockets.Socket:
@@ -74,8 +70,8 @@ class Receiver:
             now = time.monotonic()
             for number, feed in enumerate(self.feeds):
                 if self._inbox.jammed(number):
-                    feed.heard = now
-                    time.sleep(0.001)
+                    feed.heard = feed.framed = now
+                    time.sleep(0.002)
                 elif feed.socket in ready:
                     self._drain(number, feed)
                 elif now - max(feed.connected, feed.heard or 0) > 2 * self._silence_s:
@@ -86,6 +82,8 @@ class Receiver:
 
     def _drain(self, number: int, feed: Feed) -> None:
         for _ in range(_IN_A_ROW):
+            if self._inbox.jammed(number):
+                return
             try:
                 part = feed.socket.recv(zmq.NOBLOCK, copy=False)
             except zmq.Again:

@@ -8,23 +8,21 @@ import zmq
 
 from streamer.base import wire
 from streamer.base.config import Curve, Instrument
-from streamer.base.errors import InputError
 from streamer.base.overrides import Overrides
 from streamer.base.sockets import Listener
 from streamer.base.wire import Message
+from streamer.counting.prefetch import as_raw
 from streamer.counting.recorder import describe_exposure
 from streamer.daemon.notify import notify
-from streamer.imaging.decode import frame_pixels
 from streamer.sources.sensors import SensorLog
-from streamer.sources.video import raw_fields
 
 log = logging.getLogger(__name__)
 
 _QUEUE = 64
+# Time for a slow daemon to take the last of a recording.
+_LINGER_MS = 600_000
 # A recording's longer pauses are cut to this, so that the daemon does not take them for a dead feed.
 _LONGEST_PAUSE_S = 2.0
-# The daemon sheds what it cannot take, so a bridge that is catching up keeps to what a slow one can.
-_CROPS_PER_S, _PIXELS_PER_S, _MESSAGES_PER_S = 1000, 60e6, 2000
 
 Pace = Callable[[Message], float]
 
@@ -44,15 +42,6 @@ def real_time(speed: float) -> Pace:
     return pause
 
 
-def gentle(message: Message) -> float:
-    header = message.header
-    return (
-        1 / _MESSAGES_PER_S
-        + len(message.parts) / _CROPS_PER_S
-        + (header.width or 0) * (header.height or 0) / _PIXELS_PER_S
-    )
-
-
 def unpaced(message: Message) -> float:
     return 0.0
 
@@ -61,7 +50,7 @@ class Sender:
     """Unless `live`, it waits for a subscriber and for room rather than drop a frame."""
 
     def __init__(self, address: str, curve: Curve, instrument: Instrument, sensors: SensorLog, live: bool) -> None:
-        self._listener = Listener(address, _QUEUE, 30_000, curve.secret_key, curve.allowed_keys)
+        self._listener = Listener(address, _QUEUE, _LINGER_MS, curve.secret_key, curve.allowed_keys)
         self._listener.socket.setsockopt(zmq.XPUB_NODROP, not live)
         self._instrument, self._sensors, self._live = instrument, sensors, live
         self._overrides: dict[tuple[str, str, str | None], Overrides] = {}
@@ -94,22 +83,14 @@ class Sender:
         if first:
             self._overrides[key] = Overrides(self._instrument)
         self._overrides[key].apply(header)
+        header.waits = not self._live
         self._sensors.place(header)
         if first:
             log.info("%s: %s", header.run, describe_exposure(header.volume_ml))
         if message.kind == "frame" and header.encoding != "raw" and not message.fault:
-            try:
-                fields = raw_fields(frame_pixels(header, message.parts[0]))
-            except InputError as error:
-                log.warning("%s: %s", header.file or f"Frame {header.seq}", error)
-                return message
-            header.encoding, header.width, header.height, header.dtype = (
-                "raw",
-                fields["width"],
-                fields["height"],
-                fields["dtype"],
-            )
-            return message._replace(parts=fields["parts"])
+            if (raw := as_raw(message)) is message:
+                log.warning("%s cannot be decoded", header.file or f"Frame {header.seq}")
+            return raw
         if message.fault:
             log.warning("%s: %s", header.file or f"Frame {header.seq}", message.fault)
             # What cannot be read still goes out as something that the daemon will reject, and so account for.

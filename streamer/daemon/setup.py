@@ -9,7 +9,7 @@ from streamer.base.errors import InputError
 from streamer.base.pixel_size import PixelSize
 from streamer.classifier.file import SHIPPED
 from streamer.classifier.model import Model, load_model
-from streamer.counting.messages import expand_groups
+from streamer.counting.figures import expand_groups
 from streamer.daemon.alerts.rules import rule_problems
 
 

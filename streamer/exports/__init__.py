@@ -5,22 +5,24 @@ from pathlib import Path
 
 from streamer.base.atomic import atomic_path
 from streamer.base.errors import InputError
+from streamer.exports.formats import FORMATS, Exported
 from streamer.exports.metadata import Metadata
-from streamer.store.query import FORMATS, Choice, Exported
+from streamer.store.query import Query
 
-__all__ = ["FORMATS", "Choice", "Exported", "Metadata", "export"]
+__all__ = ["FORMATS", "Exported", "Metadata", "export"]
 
 
 def export(
     folder: Path,
     format: str,
     out: Path,
-    choice: Choice | None = None,
+    choice: Query | None = None,
     metadata: Metadata | None = None,
     overwrite: bool = False,
 ) -> Exported:
     """Write one file, whole or not at all. Objects are Parquet if `out` ends in `.parquet`, and otherwise CSV."""
-    from streamer.exports.selection import select
+    from streamer.store.folder import Folder
+    from streamer.store.selection import Selection
 
     if format not in FORMATS:
         raise InputError(f"There is no format {format!r}. The formats are: {', '.join(FORMATS)}.")
@@ -31,6 +33,12 @@ def export(
         if format != "objects":
             raise InputError(f"Only --format objects is written as Parquet. Give a name in {FORMATS[format].suffix}.")
         function = "write_parquet"
-    with select(folder, choice or Choice(), metadata) as selection, atomic_path(out, overwrite) as partial:
-        rows = getattr(import_module(f"{__name__}.{module}"), function)(selection, partial)
+    query, metadata = choice or Query(), metadata or Metadata()
+    with Folder(folder, query.model) as opened:
+        selection = Selection(opened, query, position=metadata.position)
+        if len(selection.schemes) > 1:
+            models = ", ".join(model or "none" for model in selection.schemes)
+            selection.note(f"These runs were counted by different models ({models}), whose counts are kept apart.")
+        with atomic_path(out, overwrite) as partial:
+            rows = getattr(import_module(f"{__name__}.{module}"), function)(selection, metadata, partial)
     return Exported(rows, list(selection.notes))

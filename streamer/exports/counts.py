@@ -1,125 +1,68 @@
 """The tidy table: a row for each bin and class."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any
 
-from streamer.base.records import Json
-from streamer.counting.tally import OUTCOMES
-from streamer.exports import sheets
-from streamer.exports.bins import Bin, bins
-from streamer.exports.selection import Selection, iso
+import pyarrow as pa
+
+from streamer.base.text import iso
+from streamer.counting.facts import OUTCOMES
+from streamer.exports import arrow
+from streamer.exports.arrow import REAL, TEXT, WHOLE
+from streamer.exports.metadata import Metadata
+from streamer.store.bins import CLASS_COLUMNS, Bin
 from streamer.store.query import By
+from streamer.store.selection import Selection
 
-_NONE = None, None
-# The other columns are numbers and times.
-TEXTS = {
-    *("source", "run", "station", "direction", "class", "kind", "reason", "notes"),
-    *("model", "software", "settings", "amendments"),
-}
+_DEPTHS = {"depth_top_m": REAL, "depth_bottom_m": REAL, "cast": WHOLE, "direction": TEXT}
 
 
-class Row(NamedTuple):
-    """One class in one bin. Every figure is the model's, apart from the two that count people's labels."""
-
-    name: str
-    kind: str  # class, group, or label for a name that only people have given
-    count: int | None  # type: ignore[assignment]
-    per_litre: float | None
-    per_litre_low: float | None
-    per_litre_high: float | None
-    seawater_per_litre: float | None
-    seawater_per_litre_low: float | None
-    seawater_per_litre_high: float | None
-    corrected_count: float | None
-    corrected_count_low: float | None
-    corrected_count_high: float | None
-    corrected_per_litre: float | None
-    biovolume_mm3_per_litre: float | None
-    checked_count: int | None  # of `count`, those that a person has labelled, as anything
-    person_count: int | None  # objects that a person has labelled as this
-    reason: str | None
-
-
-def row_of(name: str, kind: str, figures: Json, people: tuple[int | None, int | None] = _NONE) -> Row:
-    get = figures.get
-    values = (
-        *(get("count"), get("per_litre"), *(get("per_litre_95") or _NONE)),
-        *(get("seawater_per_litre"), *(get("seawater_per_litre_95") or _NONE)),
-        *(get("corrected_count"), *(get("corrected_count_95") or _NONE), get("corrected_per_litre")),
+def table(selection: Selection, by: By) -> tuple[Any, Iterator[Any]]:
+    """An Arrow schema, and record batches."""
+    sensors = [] if by == "depth" else selection.sensor_names()
+    schema = pa.schema(
+        {"source": TEXT, "run": TEXT, "part": WHOLE, "station": TEXT, "start": TEXT, "end": TEXT}
+        | dict.fromkeys(("lat", "lon", "depth_m"), REAL)
+        | (_DEPTHS if by == "depth" else {})
+        | {"volume_ml": REAL, "sampled_ml": REAL, "dilution": REAL, "class": TEXT, "kind": TEXT}
+        | {name: WHOLE if name in ("count", "checked_count", "person_count") else REAL for name in CLASS_COLUMNS}
+        | {"reason": TEXT}
+        | {f"frames_{outcome}": WHOLE for outcome in OUTCOMES}
+        | {f"sensor_{name}": REAL for name in sensors}
+        | dict.fromkeys(("notes", "model", "software", "settings", "amendments"), TEXT)
     )
-    return Row._make((name, kind, *values, get("biovolume_mm3_per_litre"), *people, get("reason")))
+
+    def batches() -> Iterator[Any]:
+        for bins in selection.bins(by):
+            classes, cells = bins.table, [_cells(each) for each in bins]
+            rows, places = classes.listed.nonzero()
+            own = {"class": classes.names, "kind": classes.kinds}
+            columns = {name: pa.array(values, TEXT).take(places) for name, values in own.items()}
+            columns |= {name: values[rows, places] for name, values in classes.columns.items()}
+            columns["reason"] = classes.reasons[rows, places]
+            same = selection.provenance(bins.part)
+            for field in (field for field in schema if field.name not in columns and field.name not in same):
+                columns[field.name] = pa.array([each.get(field.name) for each in cells], field.type).take(rows)
+            yield arrow.batch(schema, columns, same, len(rows))
+
+    return schema, batches()
 
 
-def class_rows(selection: Selection, each: Bin) -> Iterator[Row]:
-    checked, given = Counter[str](), Counter[str]()
-    for check, count in each.checks.items():
-        checked[check.counted_as] += count
-        given[check.label] += count
-    classes, groups = each.body["classes"], selection.schemes[each.part.model].groups
-    named = [
-        *((name, "class", figures) for name, figures in classes.items()),
-        *((name, "group", figures) for name, figures in each.body.get("groups", {}).items()),
-        *((name, "label", {"reason": "not a class of the model"}) for name in sorted(given.keys() - classes.keys())),
-    ]
-    for name, kind, figures in named:
-        if selection.wants(name):
-            members = groups[name] if kind == "group" else [name]
-            people = (sum(checked[m] for m in members), sum(given[m] for m in members)) if given else (0, 0)
-            # It is not recorded which cast a labelled object lies in.
-            yield row_of(name, kind, figures, _NONE if each.direction else people)
+def _cells(each: Bin) -> dict[str, Any]:
+    """What a bin's rows share."""
+    total, sensors, (lat, lon) = each.total, each.sensors, each.position or (None, None)
+    return (
+        {"source": each.run.source, "run": each.run.name, "part": each.part.number, "station": each.station}
+        | {"start": iso(each.start), "end": iso(each.end), "lat": lat, "lon": lon, "depth_m": sensors.get("depth_m")}
+        | dict(zip(_DEPTHS, (*(each.layer or (None, None)), each.cast, each.direction), strict=True))
+        | {name: total.get(name) for name in ("volume_ml", "sampled_ml", "dilution")}
+        | {f"frames_{outcome}": count for outcome, count in total["frames"].items()}
+        | {f"sensor_{name}": mean for name, mean in sensors.items()}
+        | {"notes": each.remarks}
+    )
 
 
-def sensor_names(selection: Selection) -> list[str]:
-    names = {name for stretch in selection.stretches() for _, piece in stretch.pieces() for name in piece.sums}
-    return sorted(names - {"depth_m"})
-
-
-def table(selection: Selection, by: By) -> tuple[list[str], Iterator[tuple[list[object], list[Row], list[object]]]]:
-    """The headings, and for each bin the cells before its rows, the rows, and the cells after them."""
-    sensors = [] if by == "depth" else sensor_names(selection)
-    headings = [
-        *("source", "run", "part", "station", "start", "end", "lat", "lon", "depth_m"),
-        *(("depth_top_m", "depth_bottom_m", "cast", "direction") if by == "depth" else ()),
-        *("volume_ml", "dilution", "class", *Row._fields[1:]),
-        *(f"frames_{outcome}" for outcome in OUTCOMES),
-        *(f"sensor_{name}" for name in sensors),
-        *("notes", "model", "software", "settings", "amendments"),
-    ]
-
-    def blocks() -> Iterator[tuple[list[object], list[Row], list[object]]]:
-        for each in bins(selection, by):
-            run, body, means = each.run, each.body, {name: round(mean, 6) for name, mean in each.means.items()}
-            before = [
-                *(run.source, run.name, each.part.number, each.stretch.station, iso(each.start), iso(each.end)),
-                *(*(each.position or _NONE), means.get("depth_m")),
-                *((*each.layer, each.cast, each.direction) if each.layer else ()),
-                *(body["volume_ml"], body.get("dilution")),
-            ]
-            after = [
-                *(body["frames"][outcome] for outcome in OUTCOMES),
-                *map(means.get, sensors),
-                each.remarks,
-                *selection.provenance(run, each.part).values(),
-            ]
-            yield before, list(class_rows(selection, each)), after
-
-    return headings, blocks()
-
-
-def write_to(file: TextIO, selection: Selection, by: By) -> int:
-    headings, blocks = table(selection, by)
-    file.write(f"{sheets.line(headings)}\n")
-    written = 0
-    for before, rows, after in blocks:
-        # What a bin's rows share is most of their text, and is formatted once.
-        head, tail = sheets.line(before), sheets.line(after)
-        file.writelines(f"{head},{sheets.line(row)},{tail}\n" for row in rows)
-        written += len(rows)
-    return written
-
-
-def write(selection: Selection, path: Path) -> int:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        return write_to(file, selection, selection.choice.binning("time"))
+def write(selection: Selection, metadata: Metadata, path: Path) -> int:
+    with path.open("wb") as file:
+        return arrow.write_csv(file, *table(selection, selection.query.binning("time")))

@@ -8,13 +8,15 @@ from typing import IO, NamedTuple
 from urllib.parse import quote
 
 from streamer.base.errors import InputError
+from streamer.base.text import iso
 from streamer.exports import sheets
 from streamer.exports.archive import member, spool, zip_file
-from streamer.exports.bins import Bin, bins, totals
-from streamer.exports.describe import Coverage
-from streamer.exports.occurrences import Finding, Taxa, findings
+from streamer.exports.coverage import Coverage
+from streamer.exports.metadata import Metadata
 from streamer.exports.pages import render
-from streamer.exports.selection import Selection, iso
+from streamer.exports.taxa import Taxa
+from streamer.store.bins import Bin, Identified
+from streamer.store.selection import Selection
 
 _DWC, _OBIS = "http://rs.tdwg.org/dwc/terms/", "http://rs.iobis.org/obis/terms/"
 _INSTRUMENTS = {"vpr": "L22/TOOL1584", "flowcam": "L22/TOOL1583", "ifcb": "L22/TOOL1588"}
@@ -74,27 +76,28 @@ class Fact(NamedTuple):
         return *self[:3], *uris
 
 
-def write(selection: Selection, path: Path) -> int:
-    _require_positions(selection)
-    coverage, taxa, tables = Coverage(selection), Taxa(selection), (EVENTS, OCCURRENCES, FACTS)
+def write(selection: Selection, metadata: Metadata, path: Path) -> int:
+    _require_positions(selection, metadata)
+    notes = selection.folder.notes()
+    coverage, taxa, tables = Coverage(selection, metadata), Taxa(selection, metadata), (EVENTS, OCCURRENCES, FACTS)
     with ExitStack() as stack:
         files = {table: stack.enter_context(spool(path)) for table in tables}
         for table, file in files.items():
             _put(file, table.terms)
-        for each in bins(selection, selection.choice.binning("run"), layered=True):
+        for each in selection.each_bin(selection.query.binning("run")):
             coverage.add(each)
-            for table, row in _rows(selection, taxa, each) if each.position else ():
+            for table, row in _rows(selection, taxa, each, notes[each.run.id]) if each.position else ():
                 _put(files[table], row)
         with zip_file(path) as archive:
             archive.writestr("meta.xml", render("meta.xml", tables=tables))
-            archive.writestr("eml.xml", render("eml.xml", coverage=coverage, about=selection.metadata))
+            archive.writestr("eml.xml", render("eml.xml", coverage=coverage, about=metadata))
             for table, file in files.items():
                 file.seek(0)
                 with member(archive, table.file) as packed:
                     shutil.copyfileobj(file, packed)
     if coverage.unplaced:
-        raise _unplaced(selection, f"{coverage.unplaced:,} bins have none", " Longer bins may each have one.")
-    if lacking := selection.metadata.lacking(*_FOR_OBIS):
+        raise _unplaced(metadata, f"{coverage.unplaced:,} bins have none", " Longer bins may each have one.")
+    if lacking := metadata.lacking(*_FOR_OBIS):
         selection.note(f"Before OBIS publishes it, eml.xml needs {lacking}.")
     if taxa.without_id:
         selection.note(
@@ -104,16 +107,16 @@ def write(selection: Selection, path: Path) -> int:
     return coverage.placed
 
 
-def _require_positions(selection: Selection) -> None:
-    if not selection.metadata.position:
-        found = (each for stretch in selection.stretches() for each in totals(stretch))
+def _require_positions(selection: Selection, metadata: Metadata) -> None:
+    if not metadata.position:
+        found = selection.each_bin("run", tables=("counts", "fixes"))
         if names := list(dict.fromkeys(each.run.name for each in found if not each.position)):
             more = f" and {len(names) - 5:,} more" * (len(names) > 5)
-            raise _unplaced(selection, f"there is none for {', '.join(names[:5])}{more}")
+            raise _unplaced(metadata, f"there is none for {', '.join(names[:5])}{more}")
 
 
-def _unplaced(selection: Selection, which: str, cure: str = "") -> InputError:
-    lacking = selection.metadata.lacking(*_FOR_OBIS)
+def _unplaced(metadata: Metadata, which: str, cure: str = "") -> InputError:
+    lacking = metadata.lacking(*_FOR_OBIS)
     return InputError(
         f"Darwin Core needs a position (decimalLatitude, decimalLongitude), and {which}. Give --lat and --lon.{cure}"
         + f"\nOBIS will also want {lacking}." * bool(lacking)
@@ -125,55 +128,57 @@ def _put(file: IO[bytes], cells: tuple[object, ...]) -> None:
     file.write(("\t".join(texts) + "\n").encode())
 
 
-def _rows(selection: Selection, taxa: Taxa, each: Bin) -> Iterator[tuple[Table, tuple[object, ...]]]:
-    run, body = each.run, each.body
+def _rows(
+    selection: Selection, taxa: Taxa, each: Bin, notes: list[tuple[float, str]]
+) -> Iterator[tuple[Table, tuple[object, ...]]]:
+    run, body = each.run, each.total
     names = run.source, run.name, each.part.number, iso(each.start), each.cast or each.direction, *(each.layer or ())
     event = "_".join(quote(str(name), ":").replace("_", "%5F") for name in names if name is not None)
-    remarks = filter(None, (each.part.misfit, body.get("reason"), each.remarks, *(words for _, words in run.notes())))
-    depths = each.layer or ((min(each.metres), max(each.metres) + 1) if each.metres else (None, None))
-    volume = body["volume_ml"]
-    place = f"{iso(each.start)}/{iso(each.end)}", *(each.position or ()), *depths, run.name, each.stretch.station
+    remarks = filter(None, (each.part.misfit, body.get("reason"), each.remarks, *(words for _, words in notes)))
+    volume = body["sampled_ml"]
+    place = f"{iso(each.start)}/{iso(each.end)}", *(each.position or ()), *each.depths, run.name, each.station
     yield EVENTS, (event, *place, volume, volume and "millilitre", " | ".join(remarks))
     facts = list(_event_facts(selection, each))
-    method = f"{selection.software}, model {each.part.model}"
-    for found in findings(selection, each):
+    method, wanted = (
+        f"{selection.provenance(each.part)['software']}, model {each.part.model}",
+        selection.counted_as(each.part.scheme),
+    )
+    # An empty class is no absent taxon: its members may be in a narrower class, or among the unknown.
+    for found in each.figures.identified(each.row):
+        if found.name not in wanted and not (found.validated and selection.wants(found.name)):
+            continue
         status = "ValidatedByHuman" if found.validated else "PredictedByMachine"
         if taxon := taxa.of(found.name):
             occurrence = f"{event}_{quote(found.name, '')}_{status}"
             seen = "MachineObservation", "present", *taxon, found.name, found.number
-            yield OCCURRENCES, (event, occurrence, *seen, status, found.people, None if found.validated else method)
-            yield from ((FACTS, (event, occurrence, *fact.cells)) for fact in _figures(each, found))
+            yield (
+                OCCURRENCES,
+                (event, occurrence, *seen, status, " | ".join(found.people), None if found.validated else method),
+            )
+            yield from ((FACTS, (event, occurrence, *fact.cells)) for fact in _figures(found))
         else:
             # What is no organism is no occurrence, but the totals need it.
-            facts += [Fact(f"{f.kind} of {found.name}, {status}", f.value, f.unit) for f in _figures(each, found)]
+            facts += [Fact(f"{f.kind} of {found.name}, {status}", f.value, f.unit) for f in _figures(found)]
     yield from ((FACTS, (event, None, *fact.cells)) for fact in facts if fact.value is not None)
 
 
-def _figures(each: Bin, found: Finding) -> Iterator[Fact]:
+def _figures(found: Identified) -> Iterator[Fact]:
     yield Fact("count", found.number, None, "P01/OCOUNT01")
-    if found.per_litre and (dilution := _dilution(each)):
-        kinds = "abundance", "abundance, lower 95% limit", "abundance, upper 95% limit", "abundance, corrected"
-        for kind, value in zip(kinds, (*found.per_litre, found.corrected_per_litre), strict=True):
-            if value is not None:
-                code = "P01/SDBIOL01" if kind == kinds[0] else None
-                yield Fact(kind, float(f"{value * dilution:.9g}"), "per litre", code, None, "P06/UCPL")
-
-
-def _dilution(each: Bin) -> float | None:
-    """OBIS wants seawater. If the dilution changed within the bin, there is no such figure."""
-    return None if len(each.tally.dilutions) > 1 else float(each.body.get("dilution", 1))
+    kinds = "abundance", "abundance, lower 95% limit", "abundance, upper 95% limit", "abundance, corrected"
+    for kind, value in zip(kinds, (*found.per_litre, found.corrected_per_litre), strict=True):
+        if value is not None:
+            yield Fact(kind, value, "per litre", "P01/SDBIOL01" if kind == kinds[0] else None, None, "P06/UCPL")
 
 
 def _event_facts(selection: Selection, each: Bin) -> Iterator[Fact]:
-    body, source = each.body, each.run.source
-    if body["volume_ml"] and (dilution := _dilution(each)):
-        seawater_m3 = float(f"{body['volume_ml'] / dilution / 1e6:.10g}")
-        yield Fact("volume of seawater sampled", seawater_m3, "cubic metres", "P01/VOLWBSMP", None, "P06/MCUB")
+    body, source = each.total, each.run.source
+    if sampled_m3 := body["sampled_ml"] and float(f"{body['sampled_ml'] / 1e6:.10g}"):
+        yield Fact("volume of seawater sampled", sampled_m3, "cubic metres", "P01/VOLWBSMP", None, "P06/MCUB")
     if body["frames"]["processed"] and not each.part.misfit:
-        scheme = selection.schemes[each.part.model]
+        scheme = each.part.scheme
         yield Fact("classes looked for", " | ".join(sorted(selection.counted_as(scheme))))
     yield Fact("dilution", body.get("dilution"))
     yield Fact("instrument", source, value_code=_INSTRUMENTS.get(source))
     yield from (Fact(f"frames {outcome}", count) for outcome, count in body["frames"].items() if count)
-    yield from (Fact(f"mean {name}", round(mean, 6)) for name, mean in each.means.items())
-    yield from (Fact(name, value) for name, value in selection.provenance(each.run, each.part).items())
+    yield from (Fact(f"mean {name}", mean) for name, mean in each.sensors.items())
+    yield from (Fact(name, value) for name, value in selection.provenance(each.part).items())

@@ -9,14 +9,15 @@ from pathlib import Path
 from time import gmtime, strftime
 
 from streamer.base.errors import InputError
-from streamer.base.records import UNKNOWN
-from streamer.exports import counts, sheets, specimens
+from streamer.base.records import UNKNOWN, Json
+from streamer.base.text import iso
+from streamer.exports import arrow, counts, sheets
 from streamer.exports.archive import member, zip_file
-from streamer.exports.bins import Bin
-from streamer.exports.pictures import picture_files
-from streamer.exports.selection import Selection, iso
-from streamer.store.identity import object_id
-from streamer.store.run import StoredObject
+from streamer.exports.metadata import Metadata
+from streamer.store.bins import Bin
+from streamer.store.objects import pages
+from streamer.store.pictures import stored_crops
+from streamer.store.selection import Selection
 
 _LONGEST = 250
 # EcoTaxa takes 2,000 tables at most, so there cannot be one for each run.
@@ -34,7 +35,14 @@ _SAMPLE_TEXTS = (
     *("sample_id", "sample_run", "sample_station", "sample_note", "acq_id", "acq_instrument", "acq_start", "acq_end"),
     *("process_id", "process_model", "process_software", "process_settings", "process_amendments", "process_misfit"),
 )
-_SAMPLE_NUMBERS = ("acq_volume_ml", "acq_dilution", "acq_objects", "acq_frames_processed", "acq_frames_missed")
+_SAMPLE_NUMBERS = (
+    "acq_volume_ml",
+    "acq_sampled_ml",
+    "acq_dilution",
+    "acq_objects",
+    "acq_frames_processed",
+    "acq_frames_missed",
+)
 _COLUMNS = {
     "img_file_name": "[t]",
     **{f"object_{name}": "[t]" for name in _OBJECT_TEXTS},
@@ -64,27 +72,33 @@ class _Tables:
             self._rows.clear()
 
 
-def write(selection: Selection, path: Path) -> int:
+def write(selection: Selection, metadata: Metadata, path: Path) -> int:
     chosen = written = 0
-    notes: dict[str, list[str]] = {}
+    notes, every_note = dict[str, list[str]](), selection.folder.notes()
     with zip_file(path) as archive:
         tables = _Tables(archive)
-        for sample, page in specimens.pages(selection):
-            run, by_id = sample.run, {stored.id: stored for stored in page}
-            notes[run.names[1]] = [words for _, words in run.notes()]
-            shared = _sample_cells(selection, sample, " | ".join(notes[run.names[1]]))
-            chosen += len(page)
-            for number, kind, picture in picture_files(selection.folder.db, list(by_id)):
-                name = object_id(number, by_id[number].organism)
-                file = f"{name}.{'jpg' if kind == 'jpeg' else kind}"
-                archive.writestr(file, picture, zipfile.ZIP_STORED)
-                tables.add([file, name, *_object_cells(selection, sample, by_id[number]), *shared])
+        for sample, page in pages(selection):
+            notes[sample.run.names[1]] = own = [words for _, words in every_note[sample.run.id]]
+            shared, places = (
+                _sample_cells(selection, sample, " | ".join(own)),
+                {n: at for at, n in enumerate(page["id"])},
+            )
+            chosen += len(places)
+            for crop in stored_crops(selection.folder.db, page["id"]):
+                (kind, picture), row = (
+                    crop.file(),
+                    {name: column[places[crop.object_id]] for name, column in page.items()},
+                )
+                archive.writestr(
+                    file := f"{row['object_id']}.{'jpg' if kind == 'jpeg' else kind}", picture, zipfile.ZIP_STORED
+                )
+                tables.add([file, *_object_cells(row), *shared])
                 written += 1
         if not written:
             raise InputError(f"EcoTaxa needs pictures, and none of the {chosen:,} chosen objects has one.")
         tables.flush()
-        with io.TextIOWrapper(member(archive, "abundance.csv"), "utf-8", newline="") as sheet:
-            counts.write_to(sheet, selection, "station" if selection.choice.by == "station" else "run")
+        with member(archive, "abundance.csv") as sheet:
+            arrow.write_csv(sheet, *counts.table(selection, "station" if selection.query.by == "station" else "run"))
         if whole_notes := "".join(f"{name}\n{words}\n\n" for name, texts in notes.items() for words in texts):
             archive.writestr("notes.txt", whole_notes)
     if written < chosen:
@@ -95,32 +109,32 @@ def write(selection: Selection, path: Path) -> int:
     return written
 
 
-def _object_cells(selection: Selection, sample: Bin, stored: StoredObject) -> list[object]:
-    o = stored.organism
-    if stored.person_label:
-        annotation = _text(stored.person_label), "validated", _text(stored.person)
+def _object_cells(row: Json) -> list[object]:
+    if row["person_label"]:
+        annotation = _text(row["person_label"]), "validated", _text(row["person"])
     else:
-        annotation = ("", "", "") if o.counted_as == UNKNOWN else (_text(o.counted_as), "predicted", "")
-    position = (selection.metadata.position or (None, None)) if o.lat is None else (o.lat, o.lon)
+        annotation = ("", "", "") if row["counted_as"] == UNKNOWN else (_text(row["counted_as"]), "predicted", "")
     return [
-        *strftime("%Y%m%d %H%M%S", gmtime(o.time)).split(),
-        *(*annotation, _text(o.label), _text(o.counted_as)),
-        *(*position, o.depth_m, o.depth_m, sample.share(o.counted_as)),
-        *[getattr(o, name) for name in _MEASURES],
+        *(row["object_id"], *strftime("%Y%m%d %H%M%S", gmtime(row["time"])).split()),
+        *(*annotation, _text(row["label"]), _text(row["counted_as"])),
+        *(row[name] for name in ("lat", "lon", "depth_m", "depth_m", "adds_per_litre", *_MEASURES)),
     ]
 
 
 def _sample_cells(selection: Selection, sample: Bin, note: str) -> list[object]:
-    run, station, body = sample.run, sample.stretch.station, sample.body
+    run, station, body = sample.run, sample.station, sample.total
     # A station's name may be used twice, and an acquisition has one volume.
-    name = f"{run.names[1]}/{station}" if station else run.names[1]
-    acquisition = _id(f"{name}/{sample.part.number}" + ("" if sample.stretch.whole else f"/{iso(sample.start)}"))
-    processed = body["frames"]["processed"]
+    name, whole = f"{run.names[1]}/{station}" if station else run.names[1], body["objects"] == sample.part.objects
+    acquisition = _id(f"{name}/{sample.part.number}" + ("" if whole and not station else f"/{iso(sample.start)}"))
+    frames = (
+        body["frames"]["processed"],
+        sum(body["frames"][outcome] for outcome in ("unusable", "shed", "rejected", "lost")),
+    )
     return [
         *(_id(name), *map(_text, (run.name, station, note))),
         *(acquisition, _text(run.source), iso(sample.start), iso(sample.end)),
-        *(acquisition, *map(_text, (*selection.provenance(run, sample.part).values(), sample.part.misfit))),
-        *(body["volume_ml"], body.get("dilution"), body["objects"], processed, sample.tally.span - processed),
+        *(acquisition, *map(_text, (*selection.provenance(sample.part).values(), sample.part.misfit))),
+        *(body["volume_ml"], body["sampled_ml"], body.get("dilution"), body["objects"], *frames),
     ]
 
 

@@ -12,11 +12,13 @@ import netCDF4
 import numpy as np
 
 from streamer import __version__
+from streamer.base.text import iso
 from streamer.exports.archive import spool
-from streamer.exports.bins import Bin, bins
-from streamer.exports.describe import Coverage
+from streamer.exports.coverage import Coverage
+from streamer.exports.metadata import Metadata
 from streamer.exports.netcdf_variables import Meaning, Variables, place, texts
-from streamer.exports.selection import Selection, iso
+from streamer.store.bins import Bin
+from streamer.store.selection import Selection
 
 _BLOCK = 256
 _OBS = "obs"
@@ -26,7 +28,7 @@ _FILL = {"f8": math.nan, "i4": -1, "str": ""}
 Cells = dict[Meaning, dict[int, Any]]  # each variable's values, by their place in it
 
 
-class _Features:
+class _Series:
     """Gathers the trajectories or profiles. Their bins wait on disk until the dimensions' sizes are known."""
 
     def __init__(self, waiting: IO[bytes]) -> None:
@@ -60,19 +62,17 @@ class _Features:
         self._block.clear()
 
 
-def write(selection: Selection, path: Path) -> int:
-    by = selection.choice.binning("time")
+def write(selection: Selection, metadata: Metadata, path: Path) -> int:
+    by = selection.query.binning("time")
     feature = "profile" if by == "depth" else "trajectory"
-    variables, coverage = Variables(selection), Coverage(selection)
+    variables, coverage = Variables(selection), Coverage(selection, metadata)
     with spool(path) as waiting:
-        features = _Features(waiting)
-        for each in bins(selection, by):
+        features = _Series(waiting)
+        for each in selection.each_bin(by):
             coverage.add(each)
             run, name = each.run, _feature_name(each)
-            own = texts(
-                **{f"{feature}_id": name}, source=run.source, run=run.name, **selection.provenance(run, each.part)
-            )
-            where = [*place(each), *texts(station=each.stretch.station, direction=each.direction)]
+            own = texts(**{f"{feature}_id": name}, source=run.source, run=run.name, **selection.provenance(each.part))
+            where = [*place(each), *texts(station=each.station, direction=each.direction)]
             if each.layer:
                 features.add(name, [*own, *where], variables.measures(each))
             else:
@@ -87,7 +87,7 @@ def write(selection: Selection, path: Path) -> int:
         selection.note(f"{coverage.unplaced:,} bins have no position. Give --lat and --lon if they share one.")
     elif coverage.unplaced:
         selection.note(f"With no position, this is a plain table and not a CF {feature}. Give --lat and --lon.")
-    if lacking := selection.metadata.lacking("institution", "info_url"):
+    if lacking := metadata.lacking("institution", "info_url"):
         selection.note(f"ERDDAP also needs {lacking}, here or in its datasets.xml.")
     return sum(features.lengths)
 
@@ -112,7 +112,7 @@ def _array(meaning: Meaning, cells: dict[int, Any]) -> Any:
     return np.nan_to_num(array, nan=-1) if meaning.kind == "i4" else array
 
 
-def _fill(file: Any, feature: str, features: _Features, variables: Variables) -> None:
+def _fill(file: Any, feature: str, features: _Series, variables: Variables) -> None:
     file.createDimension(feature, len(features.lengths))
     file.createDimension(_OBS, max(features.lengths))
     for axis, names in variables.axes.items():

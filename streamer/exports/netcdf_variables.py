@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamer.counting.tally import OUTCOMES
-from streamer.exports.bins import Bin
-from streamer.exports.counts import class_rows, row_of
-from streamer.exports.selection import Selection
+from streamer.counting.facts import OUTCOMES
 from streamer.exports.sheets import one_line
+from streamer.store.bins import CLASS_COLUMNS, Bin
+from streamer.store.selection import Selection
 
 SECONDS = "seconds since 1970-01-01T00:00:00Z"
 
@@ -60,24 +59,24 @@ _WATER = (
     Meaning("depth_top", "top of the depth bin", "m"),
     Meaning("depth_bottom", "bottom of the depth bin", "m"),
     Meaning("volume", "fluid imaged in the frames that were analysed", "mL"),
+    Meaning("sampled_volume", "water that the fluid imaged stands for, after any dilution", "mL"),
     Meaning("dilution", "volume of fluid imaged for each volume of seawater", "1"),
     *(Meaning(f"frames_{outcome}", f"frames {outcome}", "1", "i4") for outcome in OUTCOMES),
 )
 _LOW, _HIGH = "lower 95% limit of the", "upper 95% limit of the"
-# In the order of a `counts.Row`'s figures.
+# In the order of `CLASS_COLUMNS`.
 _FIGURES = (
     Meaning("count", "count of {}, by the model", "1", "i4"),
-    Meaning("concentration", "concentration of {} in the fluid imaged", "L-1"),
+    Meaning("concentration", "concentration of {} in the water sampled", "L-1"),
     Meaning("concentration_low", f"{_LOW} concentration of {{}}", "L-1"),
     Meaning("concentration_high", f"{_HIGH} concentration of {{}}", "L-1"),
-    Meaning("seawater_concentration", "concentration of {} before dilution", "L-1"),
-    Meaning("seawater_concentration_low", f"{_LOW} concentration of {{}} before dilution", "L-1"),
-    Meaning("seawater_concentration_high", f"{_HIGH} concentration of {{}} before dilution", "L-1"),
     Meaning("corrected_count", "count of {}, corrected for the model's confusions", "1"),
     Meaning("corrected_count_low", f"{_LOW} corrected count of {{}}", "1"),
     Meaning("corrected_count_high", f"{_HIGH} corrected count of {{}}", "1"),
     Meaning("corrected_concentration", "concentration of {}, corrected for the model's confusions", "L-1"),
-    Meaning("biovolume", "biovolume of {} in the fluid imaged", "mm3 L-1"),
+    Meaning("corrected_concentration_low", f"{_LOW} corrected concentration of {{}}", "L-1"),
+    Meaning("corrected_concentration_high", f"{_HIGH} corrected concentration of {{}}", "L-1"),
+    Meaning("biovolume", "biovolume of {} in the water sampled", "mm3 L-1"),
     Meaning("checked_count", "objects counted as {} that a person has labelled", "1", "i4"),
     Meaning("person_count", "objects that a person has labelled as {}", "1", "i4"),
 )
@@ -111,7 +110,7 @@ class Variables:
     """Groups have a dimension of their own, so that a sum over classes counts nothing twice."""
 
     def __init__(self, selection: Selection) -> None:
-        self._selection, schemes = selection, selection.schemes.values()
+        schemes = selection.schemes.values()
         classes = [*(name for scheme in schemes for name in scheme.classes), *selection.person_labels]
         groups = [name for scheme in schemes for name in scheme.groups]
         # For each dimension of names, each name's place along it.
@@ -133,19 +132,26 @@ class Variables:
         self._sensors: dict[str, Meaning] = {}
 
     def measures(self, each: Bin) -> Values:
-        body = each.body
-        water = each.means.get("depth_m"), *(each.layer or (None, None)), body["volume_ml"], body.get("dilution")
-        yield from zip(_WATER, (*water, *(body["frames"][outcome] for outcome in OUTCOMES)), strict=True)
+        body, sensors, figures = each.total, each.sensors, each.figures
+        volumes = body["volume_ml"], body["sampled_ml"], body.get("dilution")
+        water = sensors.pop("depth_m", None), *(each.layer or (None, None)), *volumes, *body["frames"].values()
+        yield from zip(_WATER, water, strict=True)
         yield from texts(reason=each.part.misfit or body.get("reason"), notes=each.remarks)
-        yield from ((self._sensor(name), mean) for name, mean in each.means.items() if name != "depth_m")
-        yield from zip(self._figures[None], row_of("", "", body | {"count": body["objects"]})[2:], strict=False)
-        rows = list(class_rows(self._selection, each))
+        yield from ((self._sensor(name), mean) for name, mean in sensors.items())
+        totals = zip(self._figures[None], map(figures.columns.get, CLASS_COLUMNS), strict=False)
+        yield from (
+            (m, values[each.row, -1])
+            for m, values in totals
+            if values is not None and not np.isnan(values[each.row, -1])
+        )
+        names, kinds, columns, _, _ = figures.table
         for axis, places in self.axes.items():
-            meanings = self._figures[axis]
-            if own := [row for row in rows if (row.kind == "group") == (axis == "group")]:
-                grid = np.full((len(places), len(meanings)), np.nan)
-                grid[[places[row.name] for row in own]] = [row[2 : 2 + len(meanings)] for row in own]
-                yield from (pair for pair in zip(meanings, grid.T, strict=True) if not np.isnan(pair[1]).all())
+            own = [n for n, kind in enumerate(kinds) if (kind == "group") == (axis == "group")]
+            grid = np.full((len(columns), len(places)), np.nan)
+            grid[:, [places[names[n]] for n in own]] = np.array([values[each.row] for values in columns.values()])[
+                :, own
+            ]
+            yield from (pair for pair in zip(self._figures[axis], grid, strict=False) if not np.isnan(pair[1]).all())
 
     def _sensor(self, name: str) -> Meaning:
         """A variable's name has only letters, digits and underscores, and is distinct even if case is ignored."""

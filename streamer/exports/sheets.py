@@ -13,15 +13,16 @@ from streamer.base.records import Json
 WriteRows = Callable[[Iterable[Sequence[object]]], None]
 
 _CONTROLS = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u2028\\u2029\\ufffe\\uffff]+")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\0")
 PROFILE_COLUMNS = (
     *("source", "run", "cast", "direction", "depth_top_m", "depth_bottom_m", "frames", "volume_m3"),
-    *("class", "count", "per_m3", "per_m3_low", "per_m3_high", "corrected_per_m3", "reason"),
+    *("class", "count", "per_m3", "per_m3_low", "per_m3_high", "corrected_per_m3", "reason", "sampled_m3"),
 )
 
 
 def inert(text: str) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe first."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r", "\0")) else text
+    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
 
 
 def one_line(text: str) -> str:
@@ -59,8 +60,17 @@ def profile_rows(counts: Json) -> Iterator[Sequence[object]]:
         return None if per_litre is None else float(f"{1000 * per_litre:.9g}")
 
     for cell in counts.get("profile", ()):
-        volume = cell["volume_ml"] and float(f"{cell['volume_ml'] / 1e6:.10g}")
+        volume, sampled = (cell[name] and float(f"{cell[name] / 1e6:.10g}") for name in ("volume_ml", "sampled_ml"))
         place = cell["cast"], cell["direction"], cell["top_m"], cell["bottom_m"], cell["frames"]["processed"], volume
         for name, row in [*cell["classes"].items(), *cell.get("groups", {}).items()]:
             figures = row["per_litre"], *(row["per_litre_95"] or (None, None)), row.get("corrected_per_litre")
-            yield counts["source"], counts["run"], *place, name, row["count"], *map(per_m3, figures), row.get("reason")
+            yield (
+                counts["source"],
+                counts["run"],
+                *place,
+                name,
+                row["count"],
+                *map(per_m3, figures),
+                row.get("reason"),
+                sampled,
+            )

@@ -13,7 +13,10 @@ from streamer.base.wire import VERSION
 from streamer.learning import ecotaxa
 from streamer.learning.ecotaxa import CATEGORY, ID, STATUS, Annotation
 from streamer.sources.pictures import Pictures
-from streamer.store import annotations, identity, reader
+from streamer.store import annotations, identity
+from streamer.store.folder import Folder
+from streamer.store.picture_queries import pictured
+from streamer.store.writer import upgrade
 
 _NEEDED = ID, CATEGORY, STATUS
 
@@ -23,7 +26,9 @@ def import_labels(folder: Path, export: Path) -> Json:
     new: dict[str, dict[int, str]] = defaultdict(dict)
     given: dict[str, str | None] = {}
     counts = Counter(dict.fromkeys(("added", "known", "not_validated", "not_here", "without_picture"), 0))
-    with reader.connect(folder) as db:
+    upgrade(folder)
+    with Folder(folder) as opened:
+        db = opened.db
         for where, row in _rows(export):
             try:
                 label = annotations.class_name(row.label) if row.validated else None
@@ -43,8 +48,7 @@ def import_labels(folder: Path, export: Path) -> Json:
             if is_new := _is_new(db, object_id, label):
                 new[row.person[: annotations.LONGEST_NAME]][object_id] = label
             counts["added" if is_new else "known"] += 1
-            pictured = db.execute("SELECT 1 FROM pictures WHERE object_id = ?", (object_id,)).fetchone()
-            counts["without_picture"] += not pictured
+            counts["without_picture"] += not pictured(db, [object_id])
     if not counts["added"] + counts["known"]:
         if counts["not_here"]:
             raise InputError(
@@ -59,11 +63,7 @@ def import_labels(folder: Path, export: Path) -> Json:
 
 def _is_new(db: sqlite3.Connection, object_id: int, label: str) -> bool:
     """An old export must not bring back a label that someone has since corrected here."""
-    earlier = db.execute(
-        "SELECT label, how FROM labels JOIN sittings ON id = sitting"
-        " WHERE object_id = ? AND sitting NOT IN (SELECT sitting FROM undone) ORDER BY sitting DESC",
-        (object_id,),
-    ).fetchall()
+    earlier = annotations.label_history(db, object_id)
     return label not in [name for name, _ in (earlier[:1] if earlier and earlier[0][1] == "ecotaxa" else earlier)]
 
 

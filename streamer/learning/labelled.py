@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-import numpy as np
-
 from streamer.base.errors import InputError
 from streamer.base.progress import progress
 from streamer.base.records import UNKNOWN, Image
@@ -16,7 +14,9 @@ from streamer.imaging.decode import crop_pixels
 from streamer.learning import ecotaxa
 from streamer.sources.base import listing, whole_lines
 from streamer.sources.pictures import Pictures
-from streamer.store.reader import labelled_pictures
+from streamer.store import picture_queries
+from streamer.store.folder import Folder
+from streamer.store.pictures import stored_crops
 from streamer.store.schema import DATABASE
 
 log = logging.getLogger(__name__)
@@ -51,9 +51,10 @@ def _entries(path: Path) -> list[_Entry]:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     if (path / DATABASE).is_file():
-        entries: list[_Entry] = [
-            (f"object {n}", label, partial(np.asarray, crop)) for n, label, crop in labelled_pictures(path)
-        ]
+        with Folder(path) as folder:
+            labels = dict(sorted(row[:2] for row in picture_queries.labelled(folder.db)))
+            crops = stored_crops(folder.db, list(labels))
+            entries: list[_Entry] = [(f"object {c.object_id}", labels[c.object_id], c.pixels) for c in crops]
         return _some(entries, f"{path} is a data folder in which nobody has labelled an object.")
     autoid = next((p for p in (path / "autoid", path) if p.is_dir() and any(p.glob("*/aid"))), None)
     if autoid:

@@ -34,10 +34,11 @@ class VprTow(Source):
     kind = "vpr"
 
     def __init__(self, tow: Path, options: Options, only: tuple[str, ...] = ()) -> None:
-        """`only` narrows the tow to a day, or to a day and an hour."""
+        """`only` narrows the tow to a day, or to a day and an hour. Its frames keep their places in the whole tow."""
         cruise = [tow.parent.parent.name] if tow.parent.name.lower() == "rois" else []
-        super().__init__("-".join([*cruise, tow.name, *only]), options)
+        super().__init__("-".join([*cruise, tow.name]), options)
         self._tow, self._only = tow, [name.lower() for name in only]
+        self._passed_over: set[int] = set()  # stamps that are in other folders
         self._lines_read: dict[Path, tuple[int, int]] = {}  # lines, and bytes when all were read
         self._files_read: set[Path] = set()
         self._lines: dict[int, _CtdLine] = {}  # not yet sent, by millisecond of the year
@@ -53,25 +54,27 @@ class VprTow(Source):
         for stamp in sorted(self._lines):
             if not still and stamp > newest - _HOLD_MS:
                 return
-            pictures = [(path, path.read_bytes()) for path in self._rois.get(stamp, ())]
+            pictures = [
+                (path, path.read_bytes()) for path in self._rois.get(stamp, ()) if stamp not in self._passed_over
+            ]
             if settled and not all(is_whole(path, data, settled) for path, data in pictures):
                 return
             self._rois.pop(stamp, None)
             line = self._lines.pop(stamp)
-            yield self._frame(stamp, [data for _, data in pictures], line.problem, sensors=line.sensors)
+            yield from self._frame(stamp, [data for _, data in pictures], line.problem, sensors=line.sensors)
         if settled and not all_settled(settled, files, _QUIET_S):
             return
         for stamp in sorted(self._rois):
             # With no line, the frame is not among those whose water was counted.
             orphans = [path.read_bytes() for path in self._rois.pop(stamp)]
-            yield self._frame(stamp, orphans, NO_CTD_LINE, volumeless=True)
+            yield from self._frame(stamp, orphans, NO_CTD_LINE, volumeless=True)
         if not self._ended and self._seq:
             self._ended = True
             yield self.message("end", self._seq, problems=tuple(self._problems))
         elif not self._seq and not settled:
             raise InputError(f"{self._tow} has no CTD lines (such as ctd43200123:3.1,...) and no crops.")
 
-    def _frame(self, stamp: int, files: list[bytes], problem: str | None, **fields: Any) -> Message:
+    def _frame(self, stamp: int, files: list[bytes], problem: str | None, **fields: Any) -> Iterator[Message]:
         if self.boot is None:
             self.boot = fingerprint(stamp % _DAY_MS, fields)
             undated = (
@@ -80,42 +83,50 @@ class VprTow(Source):
             self.shared = {
                 "notes": undated + self.clock_note(),
                 "no_volume": "a tow's files give no volume: state it with --volume-ml",
+                "excerpt": bool(self._only),
             }
-        problems, self._problems = (*self._problems, *filter(None, [problem])), []
         self._seq, self._time, self._ended = self._seq + 1, max(self._time, stamp), False
         self._stamps_sent.add(stamp)
-        return self.message("rois", self._seq - 1, files, time=self._time / 1000, problems=problems, **fields)
+        if stamp not in self._passed_over:
+            problems, self._problems = (*self._problems, *filter(None, [problem])), []
+            yield self.message("rois", self._seq - 1, files, time=self._time / 1000, problems=problems, **fields)
 
     def _scan(self, settled: Settled | None) -> list[Path]:
         """Take in new lines and crops. Returns the files and folders that show whether the tow goes on."""
         days = [day for day in listing(self._tow) if DAY_FOLDER.match(day.name) and day.is_dir()]
-        days = [day for day in days if self._only[:1] in ([], [day.name.lower()])]
         numbers = [int(day.name[1:]) for day in days]
         # A tow over New Year goes from day 365 or 366 to day 1.
         year = max(365, *numbers) if max(numbers) - min(numbers) > 180 else 0
-        watched = []
+        watched, elsewhere = [], set()
         for day, number in zip(days, numbers, strict=True):
             number += year if number < 180 else 0
             for path in listing(day):
-                if not (match := HOUR.match(path.name)) or self._only[1:] not in ([], [path.name[:3].lower()]):
+                if not (match := HOUR.match(path.name)):
                     continue
                 watched.append(path)
+                chosen = self._only == [day.name.lower(), path.name[:3].lower()][: len(self._only)]
                 near = (max(number, 1) - 1) * _DAY_MS + int(match[1]) * 3_600_000
                 if path.is_dir():
                     for file in listing(path):
                         if file not in self._files_read and (roi := _ROI.match(file.name)):
                             self._files_read.add(file)
-                            self._rois.setdefault(_unwrap(int(roi[1]), near), []).append(file)
+                            self._rois.setdefault(stamp := _unwrap(int(roi[1]), near), []).append(file)
+                            if not chosen:
+                                elsewhere.add(stamp)
                 else:
-                    self._read_ctd(path, near, growing=bool(settled and not settled(path, _QUIET_S)))
+                    stamps = self._read_ctd(path, near, chosen, bool(settled and not settled(path, _QUIET_S)))
+                    (self._passed_over.difference_update if chosen else self._passed_over.update)(stamps)
+        self._passed_over |= elsewhere - self._lines.keys()
         if settled is None:
-            self.frames = len(self._lines.keys() | self._rois.keys())
+            self.frames = len((self._lines.keys() | self._rois.keys()) - self._passed_over)
         return watched + [file for files in self._rois.values() for file in files]
 
-    def _read_ctd(self, path: Path, near: int, growing: bool) -> None:
+    def _read_ctd(self, path: Path, near: int, chosen: bool, growing: bool) -> list[int]:
+        """Returns the stamps of the new lines."""
+        known, problems = len(self._lines), self._problems if chosen else []
         (done, size), now = self._lines_read.get(path, (0, -1)), path.stat().st_size
         if now == size:
-            return
+            return []
         lines = whole_lines(path, growing)
         lines = lines[:-1] if lines and not lines[-1] else lines
         self._lines_read[path] = len(lines), -1 if growing else now
@@ -126,11 +137,12 @@ class VprTow(Source):
         usual = max(widths, key=widths.count, default=0)
         for line, match in zip(lines[done:], matches[done:], strict=True):
             if match is None:
-                self._problems += [f"{path.name}: a line has no time stamp"] * bool(re.search(r"\w", line))
+                problems += [f"{path.name}: a line has no time stamp"] * bool(re.search(r"\w", line))
             elif (stamp := _unwrap(int(match[1]), near)) in self._lines or stamp in self._stamps_sent:
-                self._problems.append(f"{path.name}: a time stamp comes twice, and counts once")
+                problems.append(f"{path.name}: a time stamp comes twice, and counts once")
             else:
                 self._lines[stamp] = _values(_cells(match[2]), usual, path)
+        return list(self._lines)[known:]
 
 
 def _cells(text: str) -> list[str]:

@@ -1,57 +1,157 @@
-"""Holds results while the disk fails, so that counting goes on and storing catches up."""
+"""Stores on a thread of its own, and holds what waits while the disk is slow or fails, so that counting goes on."""
 
 import sqlite3
+import threading
 import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
-from streamer.counting.changes import Batch, RunKey
-from streamer.counting.state import RunState
+from streamer.base.records import UNKNOWN, Json, best_class
+from streamer.counting.facts import Changes, RunKey, Water
 from streamer.store.writer import Store
 
 _RETRY_S = 2.0
-# What memory may hold. Pictures go first, then object rows, then windows; a run's totals go last of all.
+# A write that takes longer than this has failed, for all that anyone can wait.
+_STALLED_S = 5.0
+# What memory may hold. Pictures go first, then objects, then the stretches' detail; a run's totals go last of all.
 _MOST_PICTURE_BYTES = 32 * 2**20
 _MOST_OBJECTS = 100_000
-_MOST_WINDOWS = 20_000
-_MOST_RUNS = 2_000
+_MOST_STRETCHES = 50_000
+_MOST_RUNS = _MOST_ALERTS = 2_000
+
+
+@dataclass
+class _Waiting:
+    runs: dict[RunKey, Changes] = field(default_factory=dict)
+    alerts: list[Json] = field(default_factory=list)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+
+    def add(self, runs: Iterable[Changes], alerts: Sequence[Json], afterwards: Sequence[Callable[[], None]]) -> None:
+        self.alerts, self.afterwards = (
+            [*self.alerts, *alerts][-_MOST_ALERTS:],
+            [*self.afterwards, *afterwards][-_MOST_RUNS:],
+        )
+        for later in runs:
+            own = self.runs.setdefault(later.key, Changes(later.state, later.first_new))
+            own.state, own.ledger, own.ended = later.state, later.ledger, (own.ended + later.ended)[-1:]
+            own.objects += later.objects
+            own.water |= {n: own.water[n].plus(water) if n in own.water else water for n, water in later.water.items()}
+            own.weights |= {stand_in: weight._replace(objects=[]) for stand_in, weight in later.weights.items()}
+            own.parts |= later.parts
+            own.gaps |= later.gaps
 
 
 class Backlog:
-    def __init__(self, store: Store) -> None:
-        self._store, self._waiting = store, Batch()
-        self._retry_at = 0.0
-        self.error: str | None = None
-        self.dropped = {"pictures": 0, "objects": 0, "windows": 0, "runs": 0}
+    """What is added gets a ticket. It is on the disk, with all before it, once `stored` has reached that."""
 
-    def run(self, key: RunKey) -> RunState | None:
-        return self._waiting.states.get(key) or self._store.run(key)
+    def __init__(self, store: Store, on_stored: Callable[[], None]) -> None:
+        self._store, self._on_stored = store, on_stored
+        self._waiting, self._writing = _Waiting(), _Waiting()
+        self._changed, self._closing = threading.Condition(), False
+        self._error: str | None = None
+        self._since: float | None = None  # when the present write began
+        self.tickets = self.stored = 0
+        self.dropped = Counter(dict.fromkeys(("pictures", "objects", "windows", "runs"), 0))
+        self.thread = threading.Thread(target=self._run, name="store", daemon=True)
+        self.thread.start()
 
-    def write(self, batch: Batch, at_once: bool = False) -> bool:
-        """Whether this batch and all before it are now on the disk."""
-        self._waiting.extend(batch)
-        if self._waiting and (at_once or time.monotonic() >= self._retry_at):
+    def __contains__(self, key: object) -> bool:
+        with self._changed:
+            return key in self._waiting.runs or key in self._writing.runs
+
+    @property
+    def error(self) -> str | None:
+        stalled = (since := self._since) and time.monotonic() - since > _STALLED_S
+        return self._error or ("the disk does not answer" if stalled else None)
+
+    def add(self, runs: Sequence[Changes] = (), alerts: Sequence[Json] = (), *afterwards: Callable[[], None]) -> int:
+        with self._changed:
+            self._waiting.add(runs, alerts, afterwards)
+            if self.error:
+                self._trim()
+            self.tickets += bool(runs or alerts or afterwards)
+            self._changed.notify()
+            return self.tickets
+
+    def close(self) -> None:
+        """After one more try."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self.thread.join()
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closing, _RETRY_S if self._error else 0)
+                self._changed.wait_for(lambda: self._closing or self.stored < self.tickets)
+                taken, self._waiting, ticket, last = self._waiting, _Waiting(), self.tickets, self._closing
+                self._writing, self._since = taken, time.monotonic()
             try:
-                self._store.write(self._waiting)
-                self._waiting, self.error = Batch(), None
+                ripe = self._store.write(taken.runs.values(), taken.alerts) if taken.runs or taken.alerts else []
             except (sqlite3.Error, OSError) as error:
-                self.error, self._retry_at = str(error), time.monotonic() + _RETRY_S
-        if self.error:
-            self._trim()
-        return self.error is None
+                with self._changed:
+                    taken.add(self._waiting.runs.values(), self._waiting.alerts, self._waiting.afterwards)
+                    self._error, self._waiting, ripe = str(error), taken, []
+                    self._trim()
+            else:
+                self._error = self._since = None
+                for step in taken.afterwards:
+                    step()
+                self.stored = ticket
+            self._writing = taken = _Waiting()
+            self._since = None
+            self._on_stored()
+            if last:
+                return
+            if ripe:
+                self._store.cache(ripe)
 
     def _trim(self) -> None:
-        batch = self._waiting
-        if batch.picture_bytes > _MOST_PICTURE_BYTES:
-            self.dropped["pictures"] += sum(sighted.picture is not None for sighted in batch.objects)
-            batch.objects, batch.picture_bytes = [sighted._replace(picture=None) for sighted in batch.objects], 0
-        for key in [key for key, state in batch.states.items() if state.closed][
-            : max(0, len(batch.states) - _MOST_RUNS)
-        ]:
+        runs = self._waiting.runs
+        for key in [key for key, changes in runs.items() if changes.state.closed][: max(0, len(runs) - _MOST_RUNS)]:
             self.dropped["runs"] += 1
-            del batch.states[key]
-        if self.dropped["runs"]:
-            batch.counts = {part: body for part, body in batch.counts.items() if part[0] in batch.states}
-            batch.objects = [sighted for sighted in batch.objects if sighted.organism[:2] in batch.states]
-            batch.windows = [closed for closed in batch.windows if closed.run in batch.states]
-        self.dropped["objects"] += max(0, len(batch.objects) - _MOST_OBJECTS)
-        self.dropped["windows"] += max(0, len(batch.windows) - _MOST_WINDOWS)
-        del batch.objects[:-_MOST_OBJECTS], batch.windows[:-_MOST_WINDOWS], batch.alerts[:-_MOST_WINDOWS]
+            del runs[key]
+        sizes = [
+            getattr(o.picture, "size", None) or len(o.picture)
+            for each in runs.values()
+            for o in each.objects
+            if o.picture is not None
+        ]
+        objects, stretches = (sum(len(getattr(each, name)) for each in runs.values()) for name in ("objects", "water"))
+        for changes in runs.values():
+            if sum(sizes) > _MOST_PICTURE_BYTES:
+                self.dropped["pictures"] += sum(each.picture is not None for each in changes.objects)
+                changes.objects = [each._replace(picture=None) for each in changes.objects]
+            if objects > _MOST_OBJECTS or stretches > _MOST_STRETCHES:
+                self.dropped["objects"] += _keep_only_counts(changes)
+            if stretches > _MOST_STRETCHES:
+                self.dropped["windows"] += _pool_stretches(changes)
+
+
+def _keep_only_counts(changes: Changes) -> int:
+    weights = {s.first_sighting + n: weight.after for s, weight in changes.weights.items() for n in range(s.sightings)}
+    for number, water, _, verdict, _ in changes.objects:
+        kind = 0 if verdict.counted_as == UNKNOWN else best_class(verdict.top_classes) + 1
+        weight = weights.get(number, 1.0)
+        changes.water[water] = changes.water[water].plus(Water(water, 0, unstored={kind: (1, weight, weight**2)}))
+    count, changes.objects = len(changes.objects), []
+    return count
+
+
+def _pool_stretches(changes: Changes) -> int:
+    """New stretches of closed windows become long ones with no depth. Their gaps can then no longer be filled."""
+    window, pools, pooled = changes.state.windows.open, dict[object, Water](), set()
+    for number in [
+        n for n in changes.water if changes.first_new <= n < ((window and window.first) or changes.state.stretches)
+    ]:
+        water = changes.water.pop(number)
+        key = water.part, water.um_x, water.um_y, water.dilution, water.measured, water.start is None
+        both = pools[key] = pools[key].plus(water) if key in pools else water.plus(water.blank())
+        both.end, both.top_m, both.shallowest_m, both.deepest_m = water.end, None, None, None
+        pooled.add(number)
+    changes.water |= {water.number: water for water in pools.values()}
+    changes.gaps = {number: gap for number, gap in changes.gaps.items() if not (gap and gap.water in pooled)}
+    changes.weights = {each: weight for each, weight in changes.weights.items() if each.water not in pooled}
+    return len(pooled) - len(pools)

@@ -8,14 +8,13 @@ import re
 import sqlite3
 from hashlib import blake2b
 
-from streamer.base.records import Organism
-
+ID_FIELDS = ("source", "run", "boot", "frame", "field", "x", "y", "width", "height", "focus")
 _ID = re.compile(r"o([1-9][0-9]{0,17})_[0-9a-f]{12}")
 
 
-def object_id(row_id: int, organism: Organism) -> str:
-    o = organism
-    return _id(row_id, (o.source, o.run, o.boot, o.frame, o.field, o.x, o.y, o.width, o.height, o.focus))
+def object_id(row_id: int, *facts: object) -> str:
+    """`facts` are the object's `ID_FIELDS`."""
+    return f"o{row_id}_{blake2b(ascii(facts).encode(), digest_size=6).hexdigest()}"
 
 
 def row_id(text: str) -> int | None:
@@ -28,12 +27,7 @@ def find(db: sqlite3.Connection, text: str) -> int | None:
     """The row of this folder's object with this id. None if there is none, as for another folder's object."""
     number = row_id(text)
     facts = db.execute(
-        "SELECT source, run, boot, frame, field, x, y, width, height, focus"
-        " FROM objects JOIN runs ON runs.id = run_id WHERE objects.id = ?",
+        f"SELECT {', '.join(ID_FIELDS)} FROM objects JOIN runs ON runs.id = run_id WHERE objects.id = ?",
         (number,),
     ).fetchone()
-    return number if number and facts and _id(number, facts) == text.strip().lower() else None
-
-
-def _id(number: int, facts: tuple[object, ...]) -> str:
-    return f"o{number}_{blake2b(ascii(facts).encode(), digest_size=6).hexdigest()}"
+    return number if number and facts and object_id(number, *facts) == text.strip().lower() else None

@@ -5,38 +5,78 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import zstandard
 
+from streamer.base.pixel_size import PixelSize
 from streamer.base.records import Image
-from streamer.counting.changes import Sighted
-from streamer.imaging.decode import crop_pixels
+from streamer.counting.facts import Counted
+from streamer.imaging.decode import bits_used, crop_pixels, decode, eight_bit, encode, square_pixels
 from streamer.store import annotations
+from streamer.store.schema import text
 
-# Pictures lie on one shelf for each class. This one holds those that no model has seen.
+# The quota is shared among classes. This one is of the pictures that no model has seen.
 UNSEEN = ""
 _RESERVE_BYTES = 500 * 2**20
 _ROW_BYTES = 32
 _WARN_SHARE = 0.9
-_DROP_AT_ONCE = 256
+_DROP_AT_ONCE, _READ_AT_ONCE = 256, 64
+_PNG, _JPEG, _PNG_DEPTH = b"\x89PNG", b"\xff\xd8\xff", 24
 # Noise has few repeats. Looking only for long ones is a third quicker, and packs as well.
 _PACKING = zstandard.ZstdCompressionParameters.from_level(1, hash_log=10, min_match=7)
 
 
-def pixels(width: int | None, data: bytes) -> Image:
+class StoredCrop(NamedTuple):
     """Our own crops are rows of grey, packed by Zstandard. An instrument's are its own file, and have no width."""
-    return (
-        crop_pixels(data) if width is None else np.frombuffer(zstandard.decompress(data), np.uint8).reshape(-1, width)
+
+    object_id: int
+    width: int | None
+    data: bytes
+    bits: int | None
+    um_x: float | None
+    um_y: float | None
+
+    def pixels(self) -> Image:
+        """As the classifier saw it: 8-bit grey, with square pixels."""
+        if self.width is not None:
+            return np.frombuffer(zstandard.decompress(self.data), np.uint8).reshape(-1, self.width)
+        return square_pixels(crop_pixels(self.data, self.bits), self._pixel_size)
+
+    def file(self) -> tuple[str, bytes]:
+        """`png` or `jpeg`, and a file that a browser and EcoTaxa can show. An instrument's own keeps its colour."""
+        if self.width is not None:
+            return "png", encode(self.pixels())
+        if self.um_x == self.um_y and self.data.startswith(_JPEG):
+            return "jpeg", self.data
+        if self.um_x == self.um_y and self.data.startswith(_PNG) and self.data[_PNG_DEPTH] == 8:
+            return "png", self.data
+        image = decode(self.data)
+        return "png", encode(square_pixels(eight_bit(image, self.bits or bits_used(image)), self._pixel_size))
+
+    @property
+    def _pixel_size(self) -> PixelSize | None:
+        return PixelSize(self.um_x, self.um_y) if self.um_x and self.um_y else None
+
+
+def stored_crops(db: sqlite3.Connection, ids: Sequence[int]) -> Iterator[StoredCrop]:
+    """Those that the quota has left, in the same order. Few are held at once, and no cursor stays open."""
+    query = (
+        "SELECT object_id, pictures.width, data, json_extract(settings, '$.bits'), um_x, um_y FROM json_each(?)"
+        " CROSS JOIN pictures ON object_id = value CROSS JOIN objects ON objects.id = object_id"
+        " CROSS JOIN water ON (water.run_id, water.number) = (objects.run_id, objects.water)"
+        " CROSS JOIN parts ON (parts.run_id, parts.number) = (water.run_id, water.part)"
     )
+    for first in range(0, len(ids), _READ_AT_ONCE):
+        yield from map(StoredCrop._make, db.execute(query, (text(ids[first : first + _READ_AT_ONCE]),)).fetchall())
 
 
-def picture_of(db: sqlite3.Connection, object_id: int) -> Image | None:
-    row = db.execute("SELECT width, data FROM pictures WHERE object_id = ?", (object_id,)).fetchone()
-    return pixels(*row) if row else None
+def pictures_of(db: sqlite3.Connection, ids: Sequence[int]) -> dict[int, Image]:
+    return {crop.object_id: crop.pixels() for crop in stored_crops(db, ids)}
 
 
-class Archive:
+class Quota:
     """Works inside its caller's transaction."""
 
     def __init__(self, db: sqlite3.Connection, folder: Path, quota_bytes: float) -> None:
@@ -45,54 +85,55 @@ class Archive:
         self.bytes = 0
         self.warning: str | None = None
 
-    def add(self, first_id: int, objects: Sequence[Sighted]) -> None:
+    def add(self, objects: Sequence[tuple[int, Counted]]) -> None:
+        """Each with its id."""
         if not self._quota:
             return
-        shelves = Counter(dict(self._db.execute("SELECT shelf, bytes FROM shelves")))
-        before = shelves.copy()
-        room = min(self._quota, shelves.total() + self._spare_bytes())
+        sizes = Counter(dict(self._db.execute("SELECT name, bytes FROM quota_classes")))
+        before = sizes.copy()
+        room = min(self._quota, sizes.total() + self._spare_bytes())
         warned = self.warning is not None
-        self._db.executemany("INSERT INTO pictures VALUES (?, ?, ?, ?)", self._rows(first_id, objects, shelves))
-        crowded = shelves[UNSEEN] > _WARN_SHARE * room and shelves[UNSEEN] > 0
+        self._db.executemany("INSERT INTO pictures VALUES (?, ?, ?, ?)", self._rows(objects, sizes))
+        crowded = sizes[UNSEEN] > _WARN_SHARE * room and sizes[UNSEEN] > 0
         self.warning = (
             "pictures that no model has seen are filling their room, and the oldest go next" if crowded else None
         )
-        self._trim(shelves, room, unseen_too=warned)
-        changed = [(shelf, size) for shelf, size in shelves.items() if size != before[shelf]]
-        self._db.executemany("INSERT OR REPLACE INTO shelves VALUES (?, ?)", changed)
-        self.bytes = shelves.total()
+        self._trim(sizes, room, unseen_too=warned)
+        changed = [(kind, size) for kind, size in sizes.items() if size != before[kind]]
+        self._db.executemany("INSERT OR REPLACE INTO quota_classes VALUES (?, ?)", changed)
+        self.bytes = sizes.total()
 
-    def _rows(self, first_id: int, objects: Sequence[Sighted], shelves: Counter[str]) -> Iterator[tuple[object, ...]]:
-        for object_id, (organism, *_, picture) in enumerate(objects, first_id):
+    def _rows(self, objects: Sequence[tuple[int, Counted]], sizes: Counter[str]) -> Iterator[tuple[object, ...]]:
+        for object_id, (_, _, organism, _, picture) in objects:
             if picture is None:
                 continue
             width = picture.shape[1] if isinstance(picture, np.ndarray) else None
             data = self._packer.compress(picture.tobytes()) if isinstance(picture, np.ndarray) else picture
-            shelf = UNSEEN if organism.label is None else organism.counted_as
-            shelves[shelf] += len(data) + _ROW_BYTES
-            yield object_id, shelf, width, data
+            kind = UNSEEN if organism.label is None else organism.counted_as
+            sizes[kind] += len(data) + _ROW_BYTES
+            yield object_id, kind, width, data
 
-    def _trim(self, shelves: Counter[str], room: float, unseen_too: bool) -> None:
+    def _trim(self, sizes: Counter[str], room: float, unseen_too: bool) -> None:
         """Give up the oldest pictures of whichever class takes most room. A person's label protects a picture."""
-        open_shelves = {shelf for shelf, size in shelves.items() if size and (unseen_too or shelf != UNSEEN)}
-        while (excess := shelves.total() - room) > 0 and open_shelves:
-            shelf = max(open_shelves, key=lambda name: (name != UNSEEN, shelves[name], name))
+        candidates = {kind for kind, size in sizes.items() if size and (unseen_too or kind != UNSEEN)}
+        while (excess := sizes.total() - room) > 0 and candidates:
+            kind = max(candidates, key=lambda name: (name != UNSEEN, sizes[name], name))
             oldest = self._db.execute(
-                "SELECT object_id, length(data) FROM pictures WHERE shelf = ? ORDER BY object_id LIMIT ?",
-                (shelf, _DROP_AT_ONCE),
+                "SELECT object_id, length(data) FROM pictures WHERE quota_class = ? ORDER BY object_id LIMIT ?",
+                (kind, _DROP_AT_ONCE),
             ).fetchall()
             if not oldest:
-                open_shelves.remove(shelf)
-            rival = max((shelves[other] for other in open_shelves - {shelf, UNSEEN}), default=0)
+                candidates.remove(kind)
+            rival = max((sizes[other] for other in candidates - {kind, UNSEEN}), default=0)
             labelled = annotations.ever_labelled(self._folder, [object_id for object_id, _ in oldest])
             for object_id, size in oldest:
                 if object_id in labelled:
-                    # Off its shelf, it is never considered again.
-                    self._db.execute("UPDATE pictures SET shelf = NULL WHERE object_id = ?", (object_id,))
+                    # In no class, it is never considered again.
+                    self._db.execute("UPDATE pictures SET quota_class = NULL WHERE object_id = ?", (object_id,))
                     continue
                 self._db.execute("DELETE FROM pictures WHERE object_id = ?", (object_id,))
-                shelves[shelf] -= size + _ROW_BYTES
-                if (excess := excess - size - _ROW_BYTES) <= 0 or shelves[shelf] < 0.95 * rival:
+                sizes[kind] -= size + _ROW_BYTES
+                if (excess := excess - size - _ROW_BYTES) <= 0 or sizes[kind] < 0.95 * rival:
                     break
 
     def _spare_bytes(self) -> float:

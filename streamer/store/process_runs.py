@@ -3,21 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
-from pathlib import Path
 
 from msgspec.structs import replace
-from tqdm import tqdm
 
 from streamer.base.config import Settings
 from streamer.base.errors import InputError
+from streamer.base.progress import progress_bar
 from streamer.base.records import Json
 from streamer.base.tasks import TaskRunner
-from streamer.classifier.model import Model
-from streamer.counting.changes import RunKey
+from streamer.counting.facts import RunKey
 from streamer.sources.base import Source
 from streamer.sources.sensors.ports import is_live
-from streamer.store import process as offline
+from streamer.store.process import Keeper
 from streamer.store.tasks import Counting, Recording, count
 
 # What the engine adds to a recording's name when another recording has it.
@@ -34,41 +31,33 @@ def suits(sources: Sequence[Source], settings: Settings, dask: str | None) -> bo
     return bool(dask) or (not live and settings.workers > 1 and len(sources) >= least * len(_rounds(sources)))
 
 
-def process(
-    sources: Sequence[Source],
-    settings: Settings,
-    model: Model | None,
-    data: Path | None,
-    on_output: offline.OnOutput,
-    dask: str | None = None,
-) -> Generator[Json, None, None]:
-    """The same messages and the same data folder as from `offline.process`."""
-    context = Counting(replace(settings, workers=1), model, bool(data and settings.picture_quota_gb))
-    with ExitStack() as stack:
-        keeper = stack.enter_context(closing(offline.Keeper(settings, model, data, on_output)))
-        pool = stack.enter_context(TaskRunner(context, settings.workers, dask, data))
-        problems, begun = context.sensors.problems, 0
-        bar = stack.enter_context(tqdm(None, "Processing", len(sources), False, unit="run", disable=None, delay=0.5))
+def count_runs(keeper: Keeper, sources: Sequence[Source], dask: str | None = None) -> Generator[Json, None, None]:
+    """The same messages and the same record as from `Keeper.count`."""
+    settings = keeper.settings
+    context = Counting(replace(settings, workers=1), keeper.model, bool(keeper.data and settings.picture_quota_gb))
+    with (
+        TaskRunner(context, settings.workers, dask, keeper.data) as runner,
+        progress_bar("Processing", "run", len(sources)) as bar,
+    ):
+        problems, begun, frames = context.sensors.problems, 0, 0
         namesakes: dict[RunKey, set[RunKey]] = defaultdict(set)
-        for key in keeper.keys():  # noqa: SIM118
-            namesakes[_first_name(key)].add(key)
+        for run in keeper.folder.runs():
+            namesakes[_first_name((run.source, run.name))].add((run.source, run.name))
 
         def tasks(some: Sequence[Source]) -> Iterator[Recording]:
             nonlocal begun
             for source in some:
                 begun, own = begun + 1, _key(source)
-                yield Recording(source, {key: state for key in (own, *namesakes[own]) if (state := keeper.recall(key))})
+                yield Recording(source, {key: found for key in (own, *namesakes[own]) if (found := keeper.recall(key))})
 
-        frames = 0
         for some in _rounds(sources):
-            for output in pool.map(count, tasks(some), lambda: 1 - begun / len(sources)):
-                for key in output.batch.states:
+            for output in runner.map(count, tasks(some), lambda: 1 - begun / len(sources)):
+                for key in output.changes:
                     namesakes[_first_name(key)].add(key)
                 frames += output.outcomes.total()
-                bar.set_postfix_str(f"{frames:,} frames", refresh=False)
-                finals = keeper.keep(output, problems)
-                bar.update(bool(finals))
-                if finals:
+                bar.set_postfix_str(f"{frames:,} frames", False)
+                if finals := keeper.keep(output, problems):
+                    bar.update()
                     bar.clear()
                 yield from finals
 

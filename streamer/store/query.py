@@ -1,9 +1,9 @@
-"""What can be asked of an export, and what it answers."""
+"""What can be asked of the record."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from streamer.base.config import Casts
 from streamer.base.errors import InputError
@@ -11,26 +11,8 @@ from streamer.base.errors import InputError
 By = Literal["time", "depth", "run", "station"]
 
 
-class Format(NamedTuple):
-    writer: str  # a module of this package, and its function
-    suffix: str
-    rows: str  # what the writer counts
-    binned: bool
-
-
-FORMATS = {
-    "csv": Format("counts.write", ".csv", "rows", True),
-    "objects": Format("objects.write_csv", ".csv", "objects", False),
-    "ecotaxa": Format("ecotaxa.write", ".zip", "objects", False),
-    "netcdf": Format("netcdf.write", ".nc", "bins", True),
-    "dwca": Format("dwca.write", ".zip", "events", True),
-    "report": Format("report.write", ".html", "runs", True),
-    "summary": Format("summary.write", ".txt", "runs", True),
-}
-
-
 @dataclass(frozen=True)
-class Choice:
+class Query:
     """Nothing chosen means everything. Times are Unix seconds, as amended."""
 
     runs: Sequence[str] = ()
@@ -57,8 +39,3 @@ class Choice:
 
     def binning(self, usual: By) -> By:
         return self.by or ("depth" if self.bin_m or self.casts != "all" else "time" if self.bin_s else usual)
-
-
-class Exported(NamedTuple):
-    rows: int
-    notes: list[str]  # what the file leaves out or still needs

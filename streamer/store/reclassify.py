@@ -1,32 +1,40 @@
-"""Stored crops through another model. It only reads the folder's own database, so the daemon may go on writing."""
+"""Stored crops through another model. It only adds verdicts, in a file of their own, so the daemon may go on writing.
 
+The quota gives up the oldest pictures of the commonest classes, so those that are left are no fair sample, and neither
+are the windows that lost none. A run therefore keeps its earlier verdicts up to its last window with a picture gone.
+"""
+
+import dataclasses
 import sqlite3
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Literal
 
-import msgspec
-from tqdm import tqdm
-
-from streamer import __version__
+from streamer.base.pixel_size import PixelSize
+from streamer.base.progress import progress_bar
 from streamer.base.records import Json
 from streamer.base.tasks import TaskRunner
 from streamer.base.wire import VERSION
 from streamer.classifier.model import Model
-from streamer.counting.changes import Batch
-from streamer.counting.messages import Messages
-from streamer.counting.state import Part
-from streamer.store import reclassified, recount, results, verdicts
-from streamer.store.folder import ORIGINAL, Folder
-from streamer.store.recount import Missing, Recounter
+from streamer.counting.ranges import Ranges
+from streamer.store import reclassified
+from streamer.store.folder import Folder
+from streamer.store.pictures import stored_crops
+from streamer.store.reclassified import RECLASSIFIED, Recount
 from streamer.store.run import Run
-from streamer.store.schema import migrate, text
-from streamer.store.tasks import Pictures, classify, judge
-from streamer.store.writer import lock
+from streamer.store.schema import AMONG, Segment, insert, lock, open_to_write, read_water, text, verdict_row
+from streamer.store.tasks import CropBatch, judge
+from streamer.store.writer import upgrade
 
-# A power cut may lose the last verdicts, which are then made again.
-_PRAGMAS = ("page_size = 8192", "journal_mode = WAL", "synchronous = NORMAL", f"journal_size_limit = {64 * 2**20}")
+# What to do where pictures are gone: keep the earlier results, or count those objects as unknown.
+Missing = Literal["keep", "unknown"]
+
+_PICTURES_GONE = "pictures are gone from this stretch"
+_NOT_STORED = "the disk failed, and not all of this stretch was stored"
+_BATCH, _BATCH_BYTES = 256, 2**23
 
 
 def reclassify(
@@ -38,142 +46,145 @@ def reclassify(
     dask: str | None = None,
 ) -> Generator[Json, None, None]:
     """Each run's summary, once its new results are the ones that are read. It goes on from where it was stopped."""
+    upgrade(path)
     with ExitStack() as stack:
-        folder = stack.enter_context(Folder(path))
-        runs = {run.id: run for run in folder.runs(names, besides=model.hash)}
-        file = path / reclassified.RECLASSIFIED / f"{model.hash}.db"
-        db = stack.enter_context(_writing(file))
-        job = _Job(db, folder, model, missing)
-        pool = stack.enter_context(TaskRunner(model, workers, dask, path))
-        total = sum(part.objects for run in runs.values() for part in run.parts)
-        bar = stack.enter_context(tqdm(None, "Reclassifying", total, False, unit="object", disable=None, delay=0.5))
-        count, passed, classified = len(runs), 0, 0
-
-        def tasks() -> Iterator[Pictures]:
-            for run_id in list(runs):
-                run = runs[run_id]
-                if job.is_done(run):
-                    yield Pictures([], sum(part.objects for part in run.parts), run_id)
-                    continue
-                yield from (Pictures(*batch) for batch in verdicts.unseen(db, run, model))
-                yield Pictures([], ends=run_id)
+        with Folder(path) as folder:
+            folder.runs(names)
+        (path / RECLASSIFIED).mkdir(exist_ok=True)
+        busy = f"Another streamer is reclassifying {path} with this model. Let it finish."
+        stack.enter_context(closing(lock(path / RECLASSIFIED, model.hash, busy)))
+        # A power cut may lose the last verdicts, which are then made again.
+        db = stack.enter_context(
+            closing(open_to_write(path / RECLASSIFIED / f"{model.hash}.db", reclassified.TABLES, "NORMAL"))
+        )
+        with db:
+            insert(db, "models", [(model.hash, text(model.labels))])
+        runs = stack.enter_context(Folder(path)).runs(names)
+        # A ship's clock may have been set back since the last time, and this one must still be the latest.
+        now = max([time.time(), *(recount.time + 1e-3 for run in runs for recount in run.recounts)])
+        plans = {run.id: _Plan(db, run, model, missing) for run in runs}
+        total, count, passed, classified = sum(run.recorded_objects for run in runs), len(runs), 0, 0
+        bar = stack.enter_context(progress_bar("Reclassifying", "object", total))
 
         def left() -> float:
             """Objects that needed no work say nothing of how long the others will take."""
             return (waiting := max(total - passed, 0)) / max(waiting + classified, 1) if classified else 0
 
-        for rows, task in pool.map(judge, tasks(), left):
-            verdicts.keep(db, rows)
-            passed, classified = passed + task.objects, classified + len(rows)
+        tasks = (task for run_id in list(plans) for task in plans[run_id].tasks())
+        for verdicts, task in stack.enter_context(TaskRunner(model, workers, dask, path)).map(judge, tasks, left):
+            with db:
+                insert(db, "verdicts", [verdict_row(*each) for each in verdicts])
+            passed, classified = passed + task.objects, classified + len(verdicts)
             bar.update(task.objects)
             if task.ends is not None:
-                summary = job.finish(runs.pop(task.ends))
+                summary = plans.pop(task.ends).finish(now)
                 bar.clear()
-                yield summary | {"runs_done": count - len(runs), "runs": count}
+                yield summary | {"runs_done": count - len(plans), "runs": count}
 
 
-@contextmanager
-def _writing(file: Path) -> Iterator[sqlite3.Connection]:
-    file.parent.mkdir(exist_ok=True)
-    busy = f"Another streamer is reclassifying {file.parents[1]} with this model. Let it finish."
-    with closing(lock(file.parent, file.stem, busy)), closing(sqlite3.connect(file, timeout=20)) as db:
-        for pragma in _PRAGMAS:
-            db.execute(f"PRAGMA {pragma}")
-        migrate(db, file, reclassified.MIGRATIONS)
-        yield db
+class _Plan:
+    """Which of a run's stretches the model can count."""
 
+    def __init__(self, db: sqlite3.Connection, run: Run, model: Model, missing: Missing) -> None:
+        self._db, self._model, self._missing = db, model, missing
+        self._run = dataclasses.replace(run, recounts=[each for each in run.recounts if each.model != model.hash])
+        self._stretches: list[tuple[int, int, bool, str | None]] = []  # number, objects, its own, why it cannot
+        self._pictured, self._gone_until = 0, -1
+        self._gone_at: float | None = None  # the start of the last window with a picture gone
 
-class _Job:
-    def __init__(self, db: sqlite3.Connection, folder: Folder, model: Model, missing: Missing) -> None:
-        self._db, self._folder, self._model, self._missing = db, folder, model, missing
-        self._messages = Messages(model.labels, {}, folder.labels)
-        # A ship's clock may have been set back since the last time, and this one must still be the latest.
-        self._time = max(time.time(), folder.reclassified_at + 1e-3)
-        with db:
-            db.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (model.hash, text(model.labels)))
-            start = self._time, __version__, text({"model": model.hash, "missing": missing})
-            self._start_id = db.execute("INSERT INTO starts VALUES (NULL, ?, ?, ?)", start).lastrowid or 0
-        with Folder(folder.path, ORIGINAL) as first, Folder(folder.path, model.hash) as own:
-            originals = {run.id: run.parts for run in first.runs()}
-            self._whole = {r.id for r in own.runs() if r.recount and r.recount.covered == len(originals.get(r.id, ()))}
-        self._its_own = {
-            run_id for run_id, parts in originals.items() if all(p.model == model.hash and not p.misfit for p in parts)
-        }
+    def tasks(self) -> Iterator[CropBatch]:
+        """Batches of the pictures that the model has yet to see."""
+        for segment in self._run.snapshot.segments:
+            ids, objects = self._look_through(segment)
+            batch, size = [], 0
+            for crop in stored_crops(self._run.folder.db, ids):
+                batch.append(crop)
+                if (size := size + len(crop.data)) >= _BATCH_BYTES or len(batch) == _BATCH:
+                    yield CropBatch(batch, len(batch))
+                    batch, size, objects = [], 0, objects - len(batch)
+            yield CropBatch(batch, objects)
+        yield CropBatch([], ends=self._run.id)
 
-    def is_done(self, run: Run) -> bool:
-        return run.id in self._its_own or self._earlier_summary(run) is not None
-
-    def finish(self, run: Run) -> Json:
-        if summary := self._earlier_summary(run):
-            with self._db:
-                self._db.execute("UPDATE recounts SET time = ? WHERE run_id = ?", (self._time, run.id))
-            return summary
-        if run.id in self._its_own:
-            objects = sum(part.objects for part in run.parts)
-            summary = self._summary(run, objects, objects, 0, {})
-            with self._db:
-                self._record(run, 0, [], summary)
-            return summary
-        if run.open:
-            # It has had time to grow, or to have its part closed by the swap to this model.
-            run = next(each for each in self._folder.runs(besides=self._model.hash) if each.id == run.id)
-            for pictures, _ in verdicts.unseen(self._db, run, self._model):
-                verdicts.keep(self._db, classify(self._model, pictures))
-        return self._recount(run)
-
-    def _recount(self, run: Run) -> Json:
-        db, model, parts = self._db, self._model, run.state.parts
-        # The part that this model is still counting live is left to grow.
-        growing = not run.state.closed and verdicts.counted_by(run, len(parts), model)
-        plan = recount.plan(db, run, model, len(parts) - growing, self._missing)
-        objects = sum(sum(part.tally.counts.values()) for part in parts)
-        if not plan.changes_anything:
-            with db:
-                db.execute("DELETE FROM recounts WHERE run_id = ?", (run.id,))
-            return self._summary(run, objects, objects - plan.reasons.total(), 0, plan.reasons)
-        with db:
-            for table in ("parts", "windows", "pools", "layers"):
-                db.execute(f"DELETE FROM {table} WHERE run_id = ?", (run.id,))
-            # It must have the id that it has in the folder.
-            db.execute(
-                "INSERT OR IGNORE INTO runs (id, source, run, open, window_s, state) VALUES (?, ?, ?, 0, ?, '')",
-                (run.id, run.source, run.name, run.window_s),
+    def _look_through(self, segment: Segment) -> tuple[list[int], int]:
+        run, db, model = self._run, self._run.folder.db, self._model
+        rows = db.execute(
+            "SELECT id, seen.water, objects.width IS NOT NULL, pictures.object_id IS NOT NULL FROM sightings AS seen"
+            " CROSS JOIN objects ON (id, objects.water) = (seen.object_id, seen.water)"
+            " LEFT JOIN pictures ON pictures.object_id = id"
+            " WHERE seen.run_id = ? AND seen.water >= ? AND seen.water < ? AND number >= ? AND number < ?",
+            (run.id, segment.first, segment.stop, segment.first_sighting, segment.stop_sighting),
+        ).fetchall()
+        seen = {
+            n
+            for (n,) in self._db.execute(
+                f"SELECT object_id FROM verdicts WHERE object_id {AMONG}", (text([r[0] for r in rows]),)
             )
-            recounter = Recounter(db, run, model, plan, self._start_id)
-            state, key = recounter.write(), (run.source, run.name)
-            counts = {(key, n): self._messages.counts(state, n, "all") for n in range(1, len(state.parts) + 1)}
-            results.write(db, Batch({key: state}, counts), self._start_id)
-            for earlier in {part.model for part in state.parts if part.model} - {model.hash}:
-                db.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (earlier, text(self._folder.labels(earlier))))
-            summary = self._summary(run, objects, objects - plan.reasons.total(), recounter.changed, plan.reasons)
-            summary |= {"misfit": plan.misfit, "growing": not state.closed and not growing}
-            added = run.recount.parts - run.recount.covered if run.recount else 0
-            self._record(run, plan.parts - added, state.parts, summary)
-        return summary
+        }
+        counts, wanted = Counter(row[1] for row in rows), set()
+        gone = {water for n, water, had, has in rows if had and not has and n not in seen}
+        for water in read_water(db, run.id, segment.first, segment.stop):
+            part, scale = run.snapshot.parts[water.part - 1], run.amendment.scale(water.um_x)
+            own = part.model == model.hash and not part.wrong_scale
+            size = PixelSize(water.um_x * scale, water.um_y * scale) if water.um_x and water.um_y else None
+            # A stretch of shed frames alone has no pixel size, and goes with its part.
+            size = size or (
+                None
+                if water.processed
+                else PixelSize.of(run.amendment.um_per_px or (part.settings or {}).get("um_per_px"))
+            )
+            why = None if own else model.wrong_scale(size) or (_NOT_STORED if water.unstored else None)
+            wanted |= set() if own or why else {water.number}
+            if (water.number in gone & wanted and self._missing == "keep") or (
+                self._gone_until == water.number - 1 >= 0 and water.start == self._gone_at
+            ):
+                self._gone_until, self._gone_at = water.number, water.start
+            self._stretches.append(
+                (water.number, counts[water.number] + sum(n for n, _, _ in water.unstored.values()), own, why)
+            )
+        self._pictured += sum(row[3] for row in rows)
+        return [n for n, water, _, has in rows if has and water in wanted and n not in seen], len(rows)
 
-    def _record(self, run: Run, covered: int, parts: Sequence[Part], summary: Json) -> None:
-        objects = sum(sum(part.tally.counts.values()) for part in parts)
-        processed = sum(part.tally.frames["processed"] for part in parts)
-        self._db.execute(
-            "INSERT OR REPLACE INTO recounts VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (run.id, self._time, covered, len(parts), objects, processed, text(summary)),
-        )
-
-    def _summary(self, run: Run, objects: int, recounted: int, changed: int, kept: Mapping[str, int]) -> Json:
-        (pictured,) = self._folder.db.execute(
-            "SELECT count(*) FROM objects JOIN pictures ON object_id = id WHERE run_id = ?", (run.id,)
-        ).fetchone()
-        pictured = min(pictured, objects)
+    def finish(self, now: float) -> Json:
+        run, model, state = self._run, self._model, self._run.snapshot.state
+        covered, kept = Ranges(), Counter[str]()
+        for number, objects, own, why in self._stretches:
+            if why := why or (_PICTURES_GONE if number <= self._gone_until and not own else None):
+                kept[why] += objects
+            else:
+                covered.add(number, number + 1)
+        objects = sum(each[1] for each in self._stretches)
+        recount = Recount(model.hash, now, covered, state.stretches, state.sightings)
+        after = dataclasses.replace(run, recounts=[*run.recounts, recount])
+        misfit = next((part.misfit for part in after.parts if part.model == model.hash and part.misfit), None)
+        # Another instrument's model must not replace counts that have names.
+        if misfit and _named(after) < _named(run):
+            kept[misfit], misfit = objects - kept.total(), None
+        stands = bool(covered.edges) and (kept.total() < objects or not objects)
+        with self._db:
+            self._db.execute("DELETE FROM recounts WHERE run_id = ?", (run.id,))
+            insert(self._db, "recounts", [recount.row(run.id)] * stands)
+        if stands:
+            after.fill_cache()
         return (
-            {"v": VERSION, "source": run.source, "run": run.name, "model": self._model.hash, "objects": objects}
-            | {"with_picture": pictured, "picture_share": round(pictured / objects, 6) if objects else None}
-            | {"recounted": recounted, "changed": changed, "kept": {why: n for why, n in kept.items() if n}}
-            | {"missing": self._missing, "misfit": None, "growing": False}
+            {"v": VERSION, "source": run.source, "run": run.name, "model": model.hash, "objects": objects}
+            | {"with_picture": self._pictured, "picture_share": round(self._pictured / objects, 6) if objects else None}
+            | {
+                "recounted": objects - kept.total(),
+                "changed": _changed(run, after) if stands else 0,
+                "kept": dict(+kept),
+            }
+            | {
+                "missing": self._missing,
+                "misfit": misfit,
+                "growing": not state.closed and run.snapshot.parts[-1].model != model.hash,
+            }
         )
 
-    def _earlier_summary(self, run: Run) -> Json | None:
-        if run.id not in self._whole:
-            return None
-        (stored,) = self._db.execute("SELECT summary FROM recounts WHERE run_id = ?", (run.id,)).fetchone()
-        summary: Json = msgspec.json.decode(stored)
-        return summary if summary["missing"] == self._missing else None
+
+def _named(run: Run) -> int:
+    return sum(part.objects for part in run.parts if part.model and not part.misfit)
+
+
+def _changed(before: Run, after: Run) -> int:
+    names = ([run.counted_as(run.facts(each)) for run in (before, after)] for each in before.snapshot.segments)
+    return sum(int((old != new).sum()) for old, new in names)

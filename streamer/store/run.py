@@ -1,50 +1,88 @@
-"""One stored run. Times in and out are amended ones, and a window lies in a stretch if its start does."""
+"""One stored run, with its amendments and reclassifications applied."""
 
-import math
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
+import numpy as np
 
-from streamer.base.records import Json, Organism
-from streamer.counting.figures import Scheme, report
-from streamer.counting.state import RunState
-from streamer.counting.tally import Tally
-from streamer.counting.windows import Window
-from streamer.store.amendment import FACTORS, Amended, Amendment, Stretch
+from streamer import __version__
+from streamer.counting.casts import find_casts
+from streamer.counting.correction import Mix
+from streamer.counting.facts import Part, RunState, Water
+from streamer.counting.figures import Scheme, misfit_of
+from streamer.counting.tally import SIGHTING, TABLES, WATER, Facts, Sums, Tally, accumulated, class_keys, joined
+from streamer.store.amendments import Amended, Amendment, Interval, standing
+from streamer.store.cache import Arrays, cached
 from streamer.store.reclassified import Recount
-from streamer.store.results import SPANS_S
+from streamer.store.schema import Segment, read_water, text
 
-_PAGE = 500
-_WHOLE = msgspec.json.Decoder(Window)
-_OBJECT_COLUMNS = ", ".join(("id", "part", *Organism._fields[2:]))
+if TYPE_CHECKING:
+    from streamer.store.folder import Folder
+
+# Each roll-up's tables, the length of time that a row pools, and whether it keeps metres of depth apart.
+ROLLUPS = {"hours": (TABLES, 3600, False), "depths": (("counts",), 21_600, True)}
+# Until parts are numbered for readers, a stretch's part is its recorded one times this, plus its recount's place.
+_RECOUNTS = 2**10
+_GONE = "problems", "an object's picture is gone, so it counts as unknown"
+_VERDICT = "ifnull(probability, 0), (unsure OR is_foreign) IS 0, is_foreign IS 1, ifnull(top_classes, '')"
+_AS_READ = np.dtype(
+    [(name, f"S{kind.itemsize}" if kind.shape else kind) for name, (kind, *_) in (SIGHTING.fields or {}).items()]
+)
+_VERDICT_FIELDS = ["probability", "named", "foreign", "top"]
 
 
-class StoredPart(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ShownPart:
+    """A part as readers see it: what one model now counts of a run, with one choice of the counting settings."""
+
+    run: "Run"
     number: int
-    model: str | None
+    recorded: Part  # the latest that it holds, with the model that now counts it
+    scheme: Scheme
     misfit: str | None
-    objects: int  # as recorded
+    objects: int
+    pieces: list[int]
+
+    @property
+    def model(self) -> str | None:
+        return self.recorded.model
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Only parts that agree in this are pooled."""
+        return self.run.source, self.recorded.method, bool(self.misfit)
+
+    def counted_as(self, sightings: Any) -> Any:
+        """Names, for some of its sightings."""
+        return np.array(self.scheme.classes, object)[class_keys(sightings) * (not self.misfit) - 1]
+
+    def provenance(self, software: str) -> dict[str, str | None]:
+        settings, amendment = (self.recorded.settings or {}) | {"window_s": self.run.window_s}, self.run.amendment
+        amended = None if amendment == Amendment() else text(amendment)
+        return {"model": self.model, "software": software, "settings": text(settings), "amendments": amended}
 
 
-class StoredObject(NamedTuple):
-    id: int
-    part: int
-    organism: Organism  # with the model's prediction
-    person_label: str | None
-    person: str | None
+class _Snapshot(NamedTuple):
+    state: RunState
+    parts: list[Part]
+    recounts: list[Recount]
+    segments: list[Segment]
+    pooled: list[Segment]  # see `format1`
 
 
 @dataclass
 class Run:
-    db: sqlite3.Connection
-    scheme_of: Callable[[str | None], Scheme]
-    parts: list[StoredPart]
-    amendment: Amendment
-    recount: Recount | None
+    """It is read as it stood at one moment, when its facts were first asked for. Times in and out are amended ones."""
+
+    folder: "Folder"
+    history: list[Amended]
+    recounts: list[Recount]  # the oldest first
     id: int
     source: str
     name: str
@@ -52,185 +90,245 @@ class Run:
     recorded_start: float | None
     recorded_end: float | None
     window_s: float
-    frame_ml: float | None
+    recorded_objects: int
 
     @property
     def names(self) -> tuple[str, str]:
         return self.name, f"{self.source}/{self.name}"
 
+    @cached_property
+    def amendment(self) -> Amendment:
+        return standing(self.history)
+
     @property
-    def extent(self) -> Stretch | None:
+    def extent(self) -> Interval | None:
         if self.recorded_start is None or self.recorded_end is None:
             return None
         return self.recorded_start + self.amendment.shift_s, self.recorded_end + self.amendment.shift_s
 
     @cached_property
-    def state(self) -> RunState:
-        """As recorded, and as it stood when first asked for. Nothing later is read, so a live run's figures agree."""
-        (state,) = self.db.execute("SELECT state FROM runs WHERE id = ?", (self.id,)).fetchone()
-        original = msgspec.json.decode(state, type=RunState)
-        return self.recount.laid_over(original, self.id) if self.recount else original
-
-    @cached_property
-    def put_right(self) -> dict[str, float]:
-        """When an amended setting was changed in the live run too. Its factor must not correct those frames again."""
-        found = {}
-        for setting, (since, wrong) in self.amendment.wrong.items():
-            if msgspec.to_builtins(latest := self.state.parts[-1].settings.get(setting)) == wrong or latest is None:
-                continue
-            rows = self.db.execute(
-                "SELECT start_time, settings FROM windows WHERE run_id = ? AND start_time >= ? ORDER BY 1",
-                (self.id, since),
+    def snapshot(self) -> _Snapshot:
+        with _transaction(db := self.folder.db):
+            (state,) = db.execute("SELECT state FROM runs WHERE id = ?", (self.id,)).fetchone()
+            segments = [Segment(*row[1:]) for row in db.execute("SELECT * FROM segments WHERE run_id = ?", (self.id,))]
+            found = vars(self)["snapshot"] = _Snapshot(
+                msgspec.json.decode(state, type=RunState),
+                read_parts(db, self.id),
+                [recount.standing(db, self.id) for recount in self.recounts],
+                [segment for segment in segments if segment.first >= 0],
+                [segment for segment in segments if segment.first < 0],
             )
-            changed = (time for time, used in rows if msgspec.json.decode(used).get(setting) != wrong)
-            found[FACTORS[setting]] = next(changed, (self.recorded_end or 0) - self.window_s)
-            rows.close()
+            # What may yet change is read now.
+            window, self._held = found.state.windows.open, dict[int, Facts]()
+            settled = min(found.state.stretches - 1, window.first or 0 if window else found.state.stretches)
+            if not found.state.closed:
+                self._held = {each.first: self._facts(each) for each in found.segments if each.stop > settled}
         return found
 
-    def amendment_at(self, recorded_time: float) -> Amendment:
-        ended = {factor: 1.0 for factor, time in self.put_right.items() if recorded_time >= time}
-        return msgspec.structs.replace(self.amendment, **ended) if ended else self.amendment
+    @property
+    def frame_ml(self) -> float | None:
+        """The volume of each frame that has none of its own."""
+        state, amendment = self.snapshot.state, self.amendment
+        if amendment.total_volume_ml:
+            return amendment.total_volume_ml / max(state.span, 1)
+        return None if amendment.volume_ml else amendment.frame_ml or state.frame_ml
 
-    def notes(self) -> list[tuple[float, str]]:
-        return self.db.execute("SELECT time, text FROM notes WHERE run_id = ? ORDER BY id", (self.id,)).fetchall()
-
-    def amendments(self) -> list[Amended]:
-        """The history, the oldest first."""
-        rows = self.db.execute("SELECT time, change, why FROM amendments WHERE run_id = ? ORDER BY id", (self.id,))
-        changes = [(time, msgspec.json.decode(change), why) for time, change, why in rows.fetchall()]
-        return [Amended(time, change.pop("given", None), change, why) for time, change, why in changes]
-
-    def report(self, part: StoredPart, tally: Tally) -> Json:
-        """The published figures for one of this run's amended tallies."""
-        body = report(tally, self.scheme_of(part.model), None, part.misfit)
-        if (factor := self.amendment.scale_factor) != 1:
-            for size in (size for row in body["classes"].values() for size in row.get("size_spectrum", ())):
-                size[:2] = size[0] * factor, size[1] * factor
-        return body
-
-    def totals(self, start: float = -math.inf, end: float = math.inf) -> dict[StoredPart, Tally]:
-        """For a whole run, the totals that were published."""
-        if self.stretches(start, end) == [(-math.inf, math.inf)]:
-            tallies = (msgspec.convert(msgspec.to_builtins(part.tally), Tally) for part in self.state.parts)
-            return {p: self.amendment.tally(t, self.frame_ml) for p, t in zip(self.parts, tallies, strict=False)}
-        totals: dict[StoredPart, Tally] = {}
-        for part, window in self.windows(start, end):
-            totals.setdefault(part, Tally()).merge(window.tally)
-        return totals
-
-    def windows(self, start: float = -math.inf, end: float = math.inf) -> Iterator[tuple[StoredPart, Window]]:
-        """In time order, the open one among them."""
-        unclosed, last = self._open_window(), self.state.windows.made
-        for first, stop in self.stretches(start, end):
-            waiting = unclosed if unclosed and first <= unclosed.start < stop else None
-            after = first, 0
-            while rows := self.db.execute(
-                "SELECT start_time, number, part, detail FROM windows WHERE run_id = ?"
-                " AND (start_time, number) > (?, ?) AND start_time < ? AND number <= ? AND number != ?"
-                " ORDER BY start_time, number LIMIT ?",
-                (self.id, *after, stop, last, unclosed.number if unclosed else 0, _PAGE),
-            ).fetchall():
-                after = rows[-1][:2]
-                for time, _, part, detail in rows:
-                    if waiting and waiting.start < time:
-                        yield self._amended(len(self.state.parts), waiting)
-                        waiting = None
-                    yield self._amended(part, _WHOLE.decode(detail))
-            if waiting:
-                yield self._amended(len(self.state.parts), waiting)
-
-    def pools(
-        self, start: float, end: float, longest_s: float, decode: Callable[[str], Window] = _WHOLE.decode
-    ) -> Iterator[tuple[StoredPart, Window]]:
-        """The same frames as `windows` in as few pieces as are no longer than this, in no order."""
-        for span, first, stop in self.cover(start, end, longest_s):
-            rows = self.db.execute(
-                f"SELECT part, detail FROM {f'pools WHERE span_s = {span} AND' if span else 'windows WHERE'}"
-                " run_id = ? AND start_time >= ? AND start_time < ?",
-                (self.id, first, stop),
-            ).fetchall()
-            yield from (self._amended(part, decode(detail)) for part, detail in rows)
-        if window := self.open_window(start, end):
-            yield self._amended(len(self.state.parts), window)
-
-    def objects(self, start: float = -math.inf, end: float = math.inf) -> Iterator[StoredObject]:
-        """Those of `windows`, window by window."""
-        for _, window in self.windows(start, end):
-            amendment = self.amendment_at(window.start - self.amendment.shift_s + 1e-4)
-            for rows in self.object_rows(window):
-                given = self.db.execute(
-                    "SELECT object_id, label, person FROM current_labels WHERE object_id BETWEEN ? AND ?",
-                    (rows[0][0], rows[-1][0]),
-                )
-                labels = {object_id: (label, person) for object_id, label, person in given}
-                for row in rows:
-                    organism = amendment.organism(Organism(self.source, self.name, *row[2:]))
-                    yield StoredObject(row[0], row[1], organism, *labels.get(row[0], (None, None)))
-
-    def object_rows(self, window: Window, columns: str = _OBJECT_COLUMNS) -> Iterator[list[Any]]:
-        """Pages of a window's objects, unamended. The first column must be `id`."""
-        after, left = 0, sum(window.tally.counts.values())
-        while left and (
-            rows := self.db.execute(
-                f"SELECT {columns} FROM objects WHERE run_id = ? AND window = ? AND id > ? ORDER BY id LIMIT ?",
-                (self.id, window.number, after, min(left, 10 * _PAGE)),
-            ).fetchall()
+    @cached_property
+    def parts(self) -> list[ShownPart]:
+        """Reclassifying joins the recorded parts that now have the same model and settings."""
+        water = joined([self._rollup(segment, "hours", ()) for segment in self.snapshot.segments]).water
+        found: dict[object, tuple[Part, list[int]]] = {}
+        for piece in dict.fromkeys(
+            water["part"][np.lexsort((water["number"], water["part"] // _RECOUNTS))].astype(int).tolist()
         ):
-            after, left = rows[-1][0], left - len(rows)
-            yield rows
+            number, recount = divmod(piece, _RECOUNTS)
+            part = self.snapshot.parts[number - 1]
+            part = Part(self.recounts[recount - 1].model, part.settings) if recount else part
+            key = (part.method, part.wrong_scale) if self.recounts else number
+            found[key] = part, [*found.get(key, (part, []))[1], piece]
+        parts = []
+        for number, (part, pieces) in enumerate(found.values(), 1):
+            own, number = water[_among(water["part"], pieces)], number if self.recounts else pieces[0] // _RECOUNTS
+            figures = self.folder.scheme(part.model), misfit_of(part, own), int(own["objects"].sum())
+            parts.append(ShownPart(self, number, part, *figures, pieces))
+        return parts
 
-    def open_window(self, start: float, end: float) -> Window | None:
-        """The window that is still filling, as recorded, if it lies in this stretch."""
-        window = self._open_window() if self.open else None
-        return window if window and any(a <= window.start < b for a, b in self.stretches(start, end)) else None
+    def part_of(self, water: int, recorded_part: int) -> ShownPart | None:
+        piece = self._piece(water, recorded_part)
+        return next((part for part in self.parts if piece in part.pieces), None)
 
-    def stretches(self, start: float, end: float) -> list[Stretch]:
-        """The recorded times at which a wanted window may start."""
-        first, last = self.extent or (0, 0)
-        shift = self.amendment.shift_s
-        start, end = -math.inf if start <= first else start - shift, math.inf if end >= last else end - shift
-        found = []
-        for excluded_from, excluded_to in sorted(self.amendment.excluded):
-            found.append((start, min(end, excluded_from - self.window_s + 1e-4)))
-            start = max(start, excluded_to)
-        found.append((start, end))
-        for cut in self.put_right.values():
-            found = [piece for a, b in found for piece in ((a, min(b, cut)), (max(a, cut), b))]
-        return [(a, b) for a, b in found if a < b]
+    def is_recounted(self, water: int, recorded_part: int) -> bool:
+        return self._piece(water, recorded_part) % _RECOUNTS > 0
 
-    def cover(self, start: float, end: float, longest_s: float) -> Iterator[tuple[int, float, float]]:
-        """Which stored spans to read, and between which recorded times. Span 0 is single windows."""
-        spans = [span for span in SPANS_S if span <= longest_s]
-        for first, stop in self.stretches(start, end):
-            yield from _cover(first, stop, spans)
+    def facts(self, segment: Segment) -> Facts:
+        """Not yet settled."""
+        facts = self._facts(segment)
+        return facts._replace(stretches=self._numbered(facts.stretches))
 
-    def _open_window(self) -> Window | None:
-        window = self.state.windows.open
-        return window and _WHOLE.decode(msgspec.json.encode(window))
+    def counted_as(self, facts: Facts) -> Any:
+        """Each sighting's name."""
+        names, parts = np.empty(len(facts.sightings), object), facts.stretches.water["part"][facts.sightings["row"]]
+        for part in self.parts:
+            names[parts == part.number] = part.counted_as(facts.sightings[parts == part.number])
+        return names
 
-    def _amended(self, part: int, window: Window) -> tuple[StoredPart, Window]:
-        amendment = self.amendment_at(window.start)
-        # `report` scales a whole spectrum, so sizes that were right already go the other way first.
-        bins = round(3 * math.log2(amendment.scale_factor / self.amendment.scale_factor))
-        window.start, window.end = window.start + self.amendment.shift_s, window.end + self.amendment.shift_s
-        for tally in (window.tally, *window.layers.values()):
-            amendment.tally(tally, self.frame_ml)
-            if bins:
-                tally.shift_spectra(bins)
-        return self.parts[min(part, len(self.parts)) - 1], window
+    def rollup(self, segment: Segment, kind: str, tables: Collection[str]) -> Tally:
+        """Not yet settled."""
+        return self._numbered(self._rollup(segment, kind, tables))
+
+    def mix(self, part: ShownPart) -> Mix | None:
+        """It is estimated once for the whole part, whatever a query chooses of that."""
+        if not (correction := part.scheme.correction):
+            return None
+
+        def make() -> Arrays:
+            tallies = (self.rollup(segment, "hours", ["evidence"]) for segment in self.snapshot.segments)
+            own = accumulated((tally.take(tally.water["part"] == part.number) for tally in tallies), lambda water: ())
+            return {"mix": correction.mix(own.tables["evidence"])}
+
+        stamps = blake2b(text([segment.stamp for segment in self.snapshot.segments]).encode()).hexdigest()
+        return Mix(*self._cached(f"mix{part.number}", stamps, make)["mix"])
+
+    @cached_property
+    def casts(self) -> Any:
+        """For each stretch that has depths of its own: its number, its cast's, and that cast's direction."""
+        query = (
+            "SELECT number, boot, last_frame, shallowest_m, deepest_m FROM water"
+            " WHERE run_id = ? AND number < ? AND deepest_m IS NOT NULL ORDER BY number"
+        )
+        rows = np.array(
+            self.folder.db.execute(query, (self.id, self.snapshot.state.stretches)).fetchall(), float
+        ).reshape(-1, 5)
+        places = np.unique(rows[:, 1:3], axis=0, return_inverse=True)[1].ravel()
+        order = np.argsort(places, kind="stable")
+        ends, first = find_casts(zip(places[order].tolist(), *rows[order, 3:].T.tolist(), strict=True))
+        before = np.searchsorted(ends, places)
+        return rows[:, 0], before + 1, first * (-1) ** before
+
+    def fill_cache(self, only_latest: bool = False) -> None:
+        for segment in self.snapshot.segments[-3:-1] if only_latest else self.snapshot.segments:
+            for kind in ROLLUPS:
+                self._rollup(segment, kind, ())
+        for part in () if only_latest else self.parts:
+            self.mix(part)
+
+    def _numbered(self, tally: Tally) -> Tally:
+        water = tally.water.copy()
+        water["run"], water["part"] = self.id, np.nan
+        for part in self.parts:
+            water["part"][_among(tally.water["part"], part.pieces)] = part.number
+        return replace(tally, water=water)
+
+    def _piece(self, water: int, part: int) -> int:
+        recorded = self.snapshot.parts[part - 1]
+        for place, recount in reversed(list(enumerate(self.snapshot.recounts, 1))):
+            if water in recount.covered:
+                return part * _RECOUNTS + place * (recount.model != recorded.model or bool(recorded.wrong_scale))
+        return part * _RECOUNTS
+
+    def _rollup(self, segment: Segment, kind: str, tables: Collection[str]) -> Tally:
+        def make() -> Arrays:
+            all_tables, span_s, by_depth = ROLLUPS[kind]
+            water = (tally := self._facts(segment).tally(all_tables)).water
+            keys = water["part"], water["unmeasured"], water["start"] // span_s, np.floor(water["top_m"]) * by_depth
+            return _arrays(tally.pooled(*keys[: 3 + by_depth]))
+
+        return self._tally(self._cached(f"{segment.first}.{kind}", segment.stamp, make, ("water", *tables)))
+
+    def _facts(self, segment: Segment) -> Facts:
+        def make() -> Arrays:
+            stretches, sightings = self._read(segment)
+            return _arrays(stretches) | {"sightings": (sightings.view(np.uint8),)}
+
+        if self.snapshot and segment.first in self._held:
+            return self._held[segment.first]
+        arrays = self._cached(f"{segment.first}.facts", segment.stamp, make)
+        sightings = arrays.pop("sightings")[0].view(SIGHTING)
+        return Facts(self._tally(arrays), sightings)
+
+    def _tally(self, arrays: Arrays) -> Tally:
+        tables = {name: Sums(*each) for name, each in arrays.items() if name != "water"}
+        return Tally(
+            arrays["water"][0].view(WATER), tables, [_GONE, *self.snapshot.state.texts] if "texts" in tables else ()
+        )
+
+    def _cached(
+        self, name: str, stamp: object, make: Callable[[], Arrays], wanted: Collection[str] | None = None
+    ) -> Arrays:
+        view, reading = self._reading
+        return cached(self.folder.cache / f"{self.id}{view}.{name}", f"{stamp} {reading}", make, wanted)
+
+    @cached_property
+    def _reading(self) -> tuple[str, str]:
+        """What tells this way of reading the run from others: a file's name, and a stamp for all else."""
+        view = "-amended" * bool(self.history) + "".join(f"-{recount.model}" for recount in self.recounts[-1:])
+        return view, text([__version__, WATER.names, SIGHTING.names, self.amendment, self.snapshot.recounts])
+
+    def _read(self, segment: Segment) -> Facts:
+        query = (
+            "SELECT id, seen.water, seen.water = objects.water OR seen.water < 0, weight, variance, 1,"
+            f" coalesce(esd_um, 0), coalesce(biovolume_um3, 0), suspect, width IS NOT NULL, {_VERDICT}"
+            " FROM sightings AS seen CROSS JOIN objects ON id = seen.object_id"
+            " LEFT JOIN verdicts ON verdicts.object_id = id"
+            " WHERE seen.run_id = ? AND seen.water >= ? AND seen.water < ? AND number >= ? AND number < ?"
+        )
+        with _transaction(db := self.folder.db):
+            stretches = read_water(db, self.id, segment.first, segment.stop)
+            sightings = np.fromiter(db.execute(query, (self.id, *msgspec.structs.astuple(segment)[:4])), _AS_READ)
+        stretches = [water for water in stretches if not self.amendment.excludes(water.start)]
+        numbers = np.array([water.number for water in stretches], int)
+        sightings = sightings[np.isin(sightings["row"], numbers)]
+        rows = np.searchsorted(numbers, sightings["row"])
+        for water in stretches:
+            water.part = self._piece(water.number if water.number >= 0 else water.last_frame, water.part)
+            water.sums = {number + 1: sums for number, sums in water.sums.items()}
+            if self.history:
+                self.amendment.apply(water)
+        if self.amendment.um_per_px:
+            scale = sightings["scale"] = np.array([self.amendment.scale(water.um_x) for water in stretches])[rows]
+            sightings["esd_um"] = np.round(sightings["esd_um"] * scale, 4)
+            sightings["biovolume_um3"] = np.round(sightings["biovolume_um3"] * scale**3, 4)
+        places = np.array([water.part % _RECOUNTS for water in stretches], int)[rows]
+        for place in np.unique(places[places > 0]):
+            self._recount(sightings, np.flatnonzero(places == place), self.recounts[place - 1].model, stretches, rows)
+        facts = Facts.of(stretches, sightings.view(SIGHTING), ())
+        for row, water in enumerate(stretches):
+            if water.pooled_cast:
+                facts.stretches.water["cast"][row], facts.stretches.water["direction"][row] = water.pooled_cast
+        return facts
+
+    def _recount(self, sightings: Any, which: Any, model: str, stretches: list[Water], rows: Any) -> None:
+        """Put a later model's verdicts in place of the first."""
+        ids, kind = sightings["id"][which], np.dtype([(name, _AS_READ[name]) for name in ("id", *_VERDICT_FIELDS)])
+        query = f"SELECT value, {_VERDICT} FROM json_each(?) LEFT JOIN verdicts ON object_id = value"
+        verdicts = np.fromiter(self.folder.reclassified[model].execute(query, (text(ids.tolist()),)), kind)
+        for name in _VERDICT_FIELDS:
+            sightings[name][which] = verdicts[name]
+        gone = which[sightings["pictured"][which] & (verdicts["top"] == b"")]
+        sightings["pictured"][gone] = False
+        for row in rows[gone].tolist():
+            stretches[row].add_sum(0, 0.0)
 
 
-def _cover(start: float, end: float, spans: Sequence[int]) -> Iterator[tuple[int, float, float]]:
-    """The longest spans that fit whole, and shorter ones at the edges."""
-    if start >= end:
-        return
-    if not spans:
-        yield 0, start, end
-        return
-    *shorter, span = spans
-    first = math.ceil(start / span) * span if math.isfinite(start) else start
-    stop = math.floor(end / span) * span if math.isfinite(end) else end
-    if first >= stop:
-        yield from _cover(start, end, shorter)
-    else:
-        yield from (*_cover(start, first, shorter), (span, first, stop), *_cover(stop, end, shorter))
+def read_parts(db: sqlite3.Connection, run_id: int) -> list[Part]:
+    rows = db.execute("SELECT model, settings, wrong_scale FROM parts WHERE run_id = ? ORDER BY number", (run_id,))
+    return [Part(model, msgspec.json.decode(settings), wrong_scale) for model, settings, wrong_scale in rows]
+
+
+def _arrays(tally: Tally) -> Arrays:
+    return {"water": (tally.water.view(float),), **tally.tables}
+
+
+def _among(values: Any, few: list[int]) -> Any:
+    return (values[:, None] == few).any(axis=1)
+
+
+@contextmanager
+def _transaction(db: sqlite3.Connection) -> Iterator[None]:
+    """None lasts long, so a live daemon is not hindered."""
+    db.execute("SAVEPOINT reading")
+    try:
+        yield
+    finally:
+        if db.in_transaction:
+            db.execute("RELEASE reading")

@@ -1,77 +1,172 @@
-"""The tables of `streamer.db`, and the steps from each format version to the next."""
+"""The tables of `streamer.db`, and how the data folder's databases are opened."""
 
+import os
 import sqlite3
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from streamer.base.errors import InputError
+from streamer.base.records import UNKNOWN, Organism, Verdict
+from streamer.counting.facts import Water
 
-DATABASE = "streamer.db"
+DATABASE, FORMAT = "streamer.db", 2
 
-# Step N takes format N to N + 1. A released step is never edited.
-MIGRATIONS = [
-    """
-    CREATE TABLE starts (id INTEGER PRIMARY KEY, time REAL NOT NULL, software TEXT NOT NULL, settings TEXT NOT NULL);
+VERDICTS = """
     CREATE TABLE models (hash TEXT PRIMARY KEY, labels TEXT NOT NULL);
+    CREATE TABLE verdicts (
+        object_id INTEGER PRIMARY KEY, probability REAL NOT NULL, unsure INTEGER NOT NULL, is_foreign INTEGER NOT NULL,
+        top_classes BLOB NOT NULL);
+"""
+# `segments` cuts a run into pieces that are read and cached whole. A piece gets a new stamp whenever it changes.
+RECORD = f"""
+    {VERDICTS}
+    CREATE TABLE starts (id INTEGER PRIMARY KEY, time REAL NOT NULL, software TEXT NOT NULL, settings TEXT NOT NULL);
     CREATE TABLE runs (
         id INTEGER PRIMARY KEY, source TEXT NOT NULL, run TEXT NOT NULL, open INTEGER NOT NULL, start_time REAL,
-        end_time REAL, window_s REAL NOT NULL, frame_ml REAL, state TEXT NOT NULL, UNIQUE (source, run));
-    CREATE INDEX open_runs ON runs (id) WHERE open;
+        end_time REAL, window_s REAL NOT NULL, objects INTEGER NOT NULL, state TEXT NOT NULL, ledger TEXT NOT NULL,
+        UNIQUE (source, run));
     CREATE TABLE parts (
-        run_id INTEGER NOT NULL REFERENCES runs, part INTEGER NOT NULL, model TEXT, misfit TEXT,
-        objects INTEGER NOT NULL, processed INTEGER NOT NULL, dilution REAL, counts TEXT NOT NULL,
-        PRIMARY KEY (run_id, part));
-    CREATE TABLE windows (
-        id INTEGER PRIMARY KEY, run_id INTEGER NOT NULL REFERENCES runs, part INTEGER NOT NULL, number INTEGER NOT NULL,
-        start_id INTEGER NOT NULL REFERENCES starts, start_time REAL NOT NULL, end_time REAL NOT NULL,
-        lat REAL, lon REAL, sensors TEXT NOT NULL, settings TEXT NOT NULL, detail TEXT NOT NULL);
-    CREATE INDEX windows_by_run ON windows (run_id, start_time, number);
-    CREATE TABLE pools (
-        run_id INTEGER NOT NULL REFERENCES runs, span_s INTEGER NOT NULL, start_time REAL NOT NULL,
-        part INTEGER NOT NULL, detail TEXT NOT NULL, PRIMARY KEY (run_id, span_s, start_time, part));
-    CREATE TABLE layers (
-        run_id INTEGER NOT NULL REFERENCES runs, span_s INTEGER NOT NULL, name TEXT NOT NULL, start_time REAL NOT NULL,
-        part INTEGER NOT NULL, metre INTEGER NOT NULL, measured INTEGER NOT NULL, count INTEGER NOT NULL,
-        weighted REAL NOT NULL, variance REAL NOT NULL, amount REAL NOT NULL,
-        PRIMARY KEY (run_id, span_s, name, start_time, part, metre, measured)) WITHOUT ROWID;
+        run_id INTEGER NOT NULL, number INTEGER NOT NULL, model TEXT, settings TEXT NOT NULL, wrong_scale TEXT,
+        PRIMARY KEY (run_id, number));
+    CREATE TABLE water (
+        run_id INTEGER NOT NULL, start_id INTEGER NOT NULL, number INTEGER NOT NULL, part INTEGER NOT NULL, start REAL,
+        end REAL, top_m REAL, um_x REAL, um_y REAL, dilution REAL, measured INTEGER NOT NULL, boot INTEGER NOT NULL,
+        last_frame INTEGER NOT NULL, shallowest_m REAL, deepest_m REAL, fix_time REAL, lat REAL, lon REAL,
+        processed INTEGER NOT NULL, unusable INTEGER NOT NULL, shed INTEGER NOT NULL, rejected INTEGER NOT NULL,
+        lost INTEGER NOT NULL, repeated INTEGER NOT NULL, amount REAL NOT NULL, extra REAL NOT NULL,
+        extra_squares REAL NOT NULL, exposures REAL, sums TEXT NOT NULL, unstored TEXT, pooled_cast TEXT,
+        PRIMARY KEY (run_id, number)) WITHOUT ROWID;
+    CREATE TABLE gaps (
+        run_id INTEGER NOT NULL, number INTEGER NOT NULL, outcome TEXT NOT NULL, gap TEXT NOT NULL,
+        PRIMARY KEY (run_id, number)) WITHOUT ROWID;
+    CREATE INDEX lost_gaps ON gaps (run_id, number) WHERE outcome = 'lost';
     CREATE TABLE objects (
-        id INTEGER PRIMARY KEY, run_id INTEGER NOT NULL REFERENCES runs, part INTEGER NOT NULL, window INTEGER NOT NULL,
-        start_id INTEGER NOT NULL REFERENCES starts, boot TEXT, frame INTEGER NOT NULL, field INTEGER NOT NULL,
-        time REAL NOT NULL, x INTEGER, y INTEGER, width INTEGER, height INTEGER, esd_um REAL, length_um REAL,
-        width_um REAL, area_um2 REAL, biovolume_um3 REAL, focus REAL, suspect INTEGER NOT NULL, depth_m REAL,
-        lat REAL, lon REAL, label TEXT, probability REAL, counted_as TEXT NOT NULL);
-    CREATE INDEX objects_by_window ON objects (run_id, window);
-    CREATE TABLE pictures (
-        object_id INTEGER PRIMARY KEY REFERENCES objects, shelf TEXT, width INTEGER, data BLOB NOT NULL);
-    CREATE INDEX pictures_by_shelf ON pictures (shelf);
-    CREATE TABLE shelves (shelf TEXT PRIMARY KEY, bytes INTEGER NOT NULL);
+        id INTEGER PRIMARY KEY, run_id INTEGER NOT NULL, water INTEGER NOT NULL, boot TEXT, frame INTEGER NOT NULL,
+        field INTEGER NOT NULL, time REAL NOT NULL, x INTEGER, y INTEGER, width INTEGER, height INTEGER, esd_um REAL,
+        length_um REAL, width_um REAL, area_um2 REAL, biovolume_um3 REAL, focus REAL, suspect INTEGER NOT NULL,
+        depth_m REAL, lat REAL, lon REAL);
+    CREATE TABLE sightings (
+        run_id INTEGER NOT NULL, number INTEGER NOT NULL, water INTEGER NOT NULL, object_id INTEGER NOT NULL,
+        weight REAL NOT NULL, variance REAL NOT NULL, PRIMARY KEY (run_id, number)) WITHOUT ROWID;
+    CREATE TABLE segments (
+        run_id INTEGER NOT NULL, first INTEGER NOT NULL, stop INTEGER NOT NULL, first_sighting INTEGER NOT NULL,
+        stop_sighting INTEGER NOT NULL, size INTEGER NOT NULL, stamp INTEGER NOT NULL,
+        PRIMARY KEY (run_id, first)) WITHOUT ROWID;
     CREATE TABLE alerts (
         id INTEGER PRIMARY KEY, time REAL NOT NULL, kind TEXT NOT NULL, subject TEXT NOT NULL, state TEXT NOT NULL,
         message TEXT NOT NULL);
-    """,
-]
+"""
+PICTURES = """
+    CREATE TABLE pictures (object_id INTEGER PRIMARY KEY, quota_class TEXT, width INTEGER, data BLOB NOT NULL);
+    CREATE INDEX pictures_by_class ON pictures (quota_class);
+    CREATE TABLE quota_classes (name TEXT PRIMARY KEY, bytes INTEGER NOT NULL);
+"""
+OBJECT_FIELDS = Organism._fields[2:-3]
+WATER_FIELDS = ", ".join(Water.__struct_fields__)
+AMONG = "IN (SELECT value FROM json_each(?))"
+_SUMS = msgspec.json.Decoder(dict[int, tuple[float, int]])
+
+
+class Segment(msgspec.Struct):
+    """A run's stretches from `first` to before `stop`. Their sightings lie among those numbered likewise."""
+
+    first: int
+    stop: int
+    first_sighting: int = 0
+    stop_sighting: int = 0
+    size: int = 0
+    stamp: int = 0
 
 
 def text(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def version_of(db: sqlite3.Connection, folder: Path, steps: Sequence[str]) -> int:
+def insert(db: sqlite3.Connection, table: str, rows: list[tuple[Any, ...]]) -> None:
+    if rows:
+        db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+
+def water_row(water: Water) -> tuple[Any, ...]:
+    *plain, sums, unstored, pooled_cast = msgspec.structs.astuple(water)
+    return *plain, text(sums), text(unstored) if unstored else None, pooled_cast and text(pooled_cast)
+
+
+def read_water(db: sqlite3.Connection, run_id: int, first: int, stop: int) -> list[Water]:
+    rows = db.execute(
+        f"SELECT {WATER_FIELDS} FROM water WHERE run_id = ? AND number >= ? AND number < ?", (run_id, first, stop)
+    )
+    return [
+        Water(*row[:-3], _SUMS.decode(row[-3]), _unstored(row[-2]), row[-1] and msgspec.json.decode(row[-1]))  # type: ignore[call-arg]
+        for row in rows
+    ]
+
+
+def _unstored(stored: str | None) -> dict[int, tuple[int, float, float]]:
+    return msgspec.json.decode(stored, type=dict[int, tuple[int, float, float]]) if stored else {}
+
+
+def verdict_row(object_id: int, verdict: Verdict) -> tuple[Any, ...]:
+    unsure = verdict.counted_as == UNKNOWN and not verdict.foreign
+    return object_id, verdict.probability, unsure, verdict.foreign, verdict.top_classes
+
+
+def version_of(db: sqlite3.Connection, path: Path) -> int:
     version: int = db.execute("PRAGMA user_version").fetchone()[0]
-    if version > len(steps):
-        raise InputError(f"{folder} has data format {version}; this streamer reads up to {len(steps)}. Upgrade it.")
+    if version > FORMAT:
+        raise InputError(f"{path} has data format {version}; this streamer reads up to {FORMAT}. Upgrade it.")
     return version
 
 
-def migrate(db: sqlite3.Connection, folder: Path, steps: Sequence[str]) -> None:
-    """Each step and its version number are one transaction, so a power cut leaves one format or the other."""
-    while (version := version_of(db, folder, steps)) < len(steps):
-        try:
-            db.executescript(f"BEGIN IMMEDIATE; {steps[version]}; PRAGMA user_version = {version + 1}; COMMIT;")
-        except sqlite3.OperationalError:
-            db.rollback()
-            # Another program may have taken this step first.
-            if version_of(db, folder, steps) == version:
-                raise
+def open_to_write(path: Path, tables: str, sync: str) -> sqlite3.Connection:
+    """A new file gets `tables`. The caller holds the lock, since WAL is safe with only one writer."""
+    db = sqlite3.connect(path, timeout=20, isolation_level="IMMEDIATE", check_same_thread=False)
+    try:
+        version = version_of(db, path)
+        for pragma in (
+            "page_size = 8192",
+            f"synchronous = {sync}",
+            "journal_mode = WAL",
+            f"journal_size_limit = {2**26}",
+        ):
+            db.execute(f"PRAGMA {pragma}")
+        if not version:
+            db.executescript(f"BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {FORMAT}; COMMIT;")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def reading_uri(path: Path) -> str:
+    """Reading a WAL file means making two more beside it, unless it is known not to change."""
+    fixed = not path.with_name(f"{path.name}-wal").exists() and not writable(path)
+    return f"{path.resolve().as_uri()}?mode=ro{'&immutable=1' * fixed}"
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(reading_uri(path), uri=True, timeout=20, isolation_level=None)
+
+
+def writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+
+
+def lock(folder: Path, name: str = "writer", busy: str | None = None) -> sqlite3.Connection:
+    """SQLite's own file lock works on every system, and goes when the process does."""
+    held = None
+    try:
+        held = sqlite3.connect(folder / f"{name}.lock", timeout=1, isolation_level=None, check_same_thread=False)
+        held.execute("PRAGMA journal_mode = OFF")
+        held.execute("BEGIN EXCLUSIVE")
+    except sqlite3.Error as error:
+        if held:
+            held.close()
+        if error.sqlite_errorname == "SQLITE_BUSY":
+            raise InputError(
+                busy or f"Another streamer is writing to {folder}. Stop it, or give another --data folder."
+            ) from error
+        raise InputError(f"The data folder {folder} cannot be written to: {error}.") from error
+    return held

@@ -1,7 +1,11 @@
-"""The one connection that writes to a data folder."""
+"""The one connection that writes a data folder's record."""
 
+import dataclasses
+import logging
 import sqlite3
 import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import msgspec
@@ -9,109 +13,90 @@ import msgspec
 from streamer import __version__
 from streamer.base.config import Settings
 from streamer.base.errors import InputError
-from streamer.base.records import Organism
+from streamer.base.progress import progress
+from streamer.base.records import Json
 from streamer.classifier.labels import Labels
-from streamer.counting.changes import Batch, RunKey
-from streamer.counting.state import RunState
-from streamer.store import results
-from streamer.store.pictures import Archive
-from streamer.store.schema import DATABASE, MIGRATIONS, migrate, text
+from streamer.counting.facts import Changes, Counted
+from streamer.store import format1
+from streamer.store.changes import write_changes
+from streamer.store.folder import Folder
+from streamer.store.pictures import Quota
+from streamer.store.run import Run
+from streamer.store.schema import DATABASE, PICTURES, RECORD, insert, lock, open_to_write, text
 
-_COLUMNS = ("id", "run_id", "part", "window", "start_id", *Organism._fields[2:])
-_INSERT_OBJECT = f"INSERT INTO objects ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
-_PRAGMAS = ("page_size = 8192", "journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {64 * 2**20}")
+log = logging.getLogger(__name__)
+# A run with fewer objects is read as quickly without a cache.
+_WORTH_CACHING = 200
 
 
-class Store:
-    def __init__(self, folder: Path, settings: Settings) -> None:
+def upgrade(folder: Path) -> None:
+    """For commands that change a folder without counting into it."""
+    if format1.is_format1(folder):
+        with closing(lock(folder, busy=f"An earlier release of streamer is writing to {folder}. Stop it first.")):
+            _migrate(folder)
+
+
+def _migrate(folder: Path) -> None:
+    if format1.migrate(folder):
+        with Folder(folder) as opened:
+            fill_caches(opened.runs())
+
+
+def fill_caches(runs: list[Run]) -> None:
+    for run in progress(runs, "Summing", "run"):
+        dataclasses.replace(run).fill_cache()  # a copy, so that nothing is held of it afterwards
+
+
+class Store(ExitStack):
+    def __init__(self, folder: Path, settings: Settings, sync: str = "FULL") -> None:
+        super().__init__()
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        self._lock = lock(folder)
-        self._db = sqlite3.connect(folder / DATABASE, isolation_level=None, check_same_thread=False)
-        try:
-            for pragma in _PRAGMAS:
-                self._db.execute(f"PRAGMA {pragma}")
-            migrate(self._db, folder, MIGRATIONS)
-        except (sqlite3.Error, InputError) as error:
-            self.close()
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"{folder / DATABASE} cannot be opened: {error}.") from error
-        self.archive = Archive(self._db, folder, settings.picture_quota_gb * 1e9)
-        self._labels: dict[str, Labels] = {}
+        with ExitStack() as stack:
+            stack.enter_context(closing(lock(folder)))
+            try:
+                _migrate(folder)
+                self._db = stack.enter_context(closing(open_to_write(folder / DATABASE, RECORD + PICTURES, sync)))
+            except sqlite3.Error as error:
+                raise InputError(f"{folder / DATABASE} cannot be opened: {error}.") from error
+            self.push(stack.pop_all())
+        self.quota = Quota(self._db, folder, settings.picture_quota_gb * 1e9)
+        self.labels: dict[str, Labels] = {}
+        self._written: tuple[object, int] = None, 0
         self.begin(settings, None)
 
     def begin(self, settings: Settings, labels: Labels | None) -> None:
-        """Say which settings and model are behind the results that follow. They are written with the first."""
+        """Say which settings and model are behind the facts that follow. They are written with the first."""
+        self.labels = self.labels | ({labels.hash: labels} if labels else {})
         # A webhook's address is often its password, and settings travel with every export.
         self._start = time.time(), __version__, text(msgspec.structs.replace(settings, webhook=None))
-        self._start_id: int | None = None
-        if labels:
-            self._labels[labels.hash] = labels
 
-    def close(self) -> None:
-        self._db.close()
-        self._lock.close()
+    def write(self, runs: Iterable[Changes], alerts: Sequence[Json] = ()) -> list[int]:
+        """All of it is on the disk when this returns, or none of it is and `sqlite3.Error` is raised.
 
-    def run(self, key: RunKey) -> RunState | None:
-        row = self._db.execute("SELECT state FROM runs WHERE source = ? AND run = ?", key).fetchone()
-        return msgspec.json.decode(row[0], type=RunState) if row else None
+        Returns the runs that are worth caching now.
+        """
+        db, start, (written, start_id), ripe = self._db, self._start, self._written, []
+        objects: list[tuple[int, Counted]] = []
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if start is not written:
+                insert(db, "models", [(model, text(labels)) for model, labels in self.labels.items()])
+                start_id = db.execute("INSERT INTO starts VALUES (NULL, ?, ?, ?)", start).lastrowid or 0
+            db.executemany("INSERT INTO alerts VALUES (NULL, :time, :kind, :subject, :state, :message)", alerts)
+            for changes in runs:
+                run_id, first_id, filled = write_changes(db, changes, start_id)
+                objects += enumerate(changes.objects, first_id)
+                ripe += [run_id] * (filled or bool(changes.ended and changes.state.sightings > _WORTH_CACHING))
+            self.quota.add(objects)
+        self._written = start, start_id
+        return ripe
 
-    def keys(self) -> list[RunKey]:
-        return self._db.execute("SELECT source, run FROM runs").fetchall()
-
-    def open_runs(self) -> list[RunState]:
-        rows = self._db.execute("SELECT state FROM runs WHERE open ORDER BY id").fetchall()
-        return [msgspec.json.decode(state, type=RunState) for (state,) in rows]
-
-    def labels(self, model: str) -> Labels | None:
-        row = self._db.execute("SELECT labels FROM models WHERE hash = ?", (model,)).fetchone()
-        return msgspec.json.decode(row[0], type=Labels) if row else self._labels.get(model)
-
-    def write(self, batch: Batch) -> None:
-        """All of the batch is on the disk when this returns, or none of it is and `sqlite3.Error` is raised."""
-        db = self._db
-        db.execute("BEGIN IMMEDIATE")
+    def cache(self, run_ids: Sequence[int]) -> None:
+        """So that the first to look at a long cruise need not wait for all of it to be read."""
         try:
-            start_id = self._start_id or self._record_start()
-            self._write(batch, start_id)
-            db.execute("COMMIT")
-        finally:
-            if db.in_transaction:
-                db.execute("ROLLBACK")
-        self._start_id = start_id
-
-    def _record_start(self) -> int:
-        self._db.executemany(
-            "INSERT OR IGNORE INTO models VALUES (?, ?)", [(h, text(m)) for h, m in self._labels.items()]
-        )
-        return self._db.execute("INSERT INTO starts VALUES (NULL, ?, ?, ?)", self._start).lastrowid or 0
-
-    def _write(self, batch: Batch, start_id: int) -> None:
-        db, ids = self._db, results.write(self._db, batch, start_id)
-        db.executemany("INSERT INTO alerts VALUES (NULL, :time, :kind, :subject, :state, :message)", batch.alerts)
-        first_id = db.execute("SELECT coalesce(max(id), 0) + 1 FROM objects").fetchone()[0]
-        numbered = enumerate(batch.objects, first_id)
-        db.executemany(
-            _INSERT_OBJECT, ((n, ids[o[:2]], part, window, start_id, *o[2:]) for n, (o, part, window, _) in numbered)
-        )
-        self.archive.add(first_id, batch.objects)
-
-
-def lock(folder: Path, name: str = "writer", busy: str | None = None) -> sqlite3.Connection:
-    """SQLite's own file lock works on every system, and goes when the process does."""
-    try:
-        held = sqlite3.connect(folder / f"{name}.lock", timeout=1, isolation_level=None, check_same_thread=False)
-    except sqlite3.Error as error:
-        raise InputError(f"The data folder {folder} cannot be written to: {error}.") from error
-    try:
-        held.execute("PRAGMA journal_mode = OFF")
-        held.execute("BEGIN EXCLUSIVE")
-    except sqlite3.Error as error:
-        held.close()
-        if error.sqlite_errorname == "SQLITE_BUSY":
-            raise InputError(
-                busy or f"Another streamer is writing to {folder}. Stop it, or give another --data folder."
-            ) from error
-        raise InputError(f"The data folder {folder} cannot be written to: {error}.") from error
-    return held
+            with Folder(self.folder) as folder:
+                for run in folder.runs(ids=run_ids):
+                    run.fill_cache(only_latest=run.open)
+        except (InputError, OSError, sqlite3.Error) as error:
+            log.warning("The totals could not be cached: %s", error)

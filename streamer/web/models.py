@@ -1,7 +1,6 @@
 """Which model is in use: the configured one, or one that was taught in the dashboard and swapped in."""
 
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -40,12 +39,9 @@ class Models:
 
     def configure(self, configured: ModelName | None) -> "Model | None":
         """Say which model the settings name. Returns the taught one that stands in for it, if one does."""
-        self._configured, swaps = configured, []
-        if (self._folder / annotations.PEOPLE).exists():
-            with annotations.writing(self._folder) as db:
-                swaps = db.execute("SELECT configured, model FROM swaps ORDER BY id").fetchall()
+        self._configured = configured
         history: list[str | None] = []
-        for base, model in swaps:
+        for base, model in annotations.swaps(self._folder):
             history = _after(history, model) if base == (configured and configured.hash) else []
         self._swaps = history
         return self._load(history[-1]) if history else None
@@ -64,9 +60,7 @@ class Models:
     def swap(self, taught: str | None) -> None:
         self._adopt(self._load(taught))
         self._swaps = _after(self._swaps, taught)
-        with annotations.writing(self._folder) as db:
-            row = time.time(), self._configured and self._configured.hash, taught
-            db.execute("INSERT INTO swaps VALUES (NULL, ?, ?, ?)", row)
+        annotations.add_swap(self._folder, self._configured.hash if self._configured else None, taught)
 
     def roll_back(self) -> None:
         if not self._swaps:

@@ -1,25 +1,26 @@
 """Keeps every rule's standing for every source."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from streamer.base.config import Rule, Settings
 from streamer.base.records import UNKNOWN, Json
-from streamer.counting.changes import Batch, RunKey
-from streamer.counting.figures import Scheme
-from streamer.counting.state import Part, RunState
+from streamer.counting.facts import RunKey
+from streamer.counting.tally import Tally
+from streamer.counting.totals import PartTotals
 from streamer.counting.windows import Window
 from streamer.daemon.alerts.board import Conditions
-from streamer.daemon.alerts.judge import Finding, Judge
+from streamer.daemon.alerts.judge import Judge, Judgement
 
 _DEFAULTS = Rule(rise=3), Rule(of=UNKNOWN, rise=2)
 _MOST_SOURCES = 64
-_WAITING = Finding("too-little-water", "no window has closed yet")
+_WAITING = Judgement("too-little-water", "no window has closed yet")
 
 
 class _Standing(NamedTuple):
-    run: str
-    finding: Finding
+    run: str | None
+    finding: Judgement
     alarm: str | None  # the alert's message, which stays while there is no water to judge by
 
 
@@ -45,15 +46,23 @@ class Rules:
                 del judges[title]
         self._rules = rules
 
-    def update(self, batch: Batch, open_runs: Collection[RunKey], scheme: Callable[[str | None], Scheme]) -> None:
-        for key, number, window, _ in batch.windows:
-            self._judge(batch.states[key], number, window, scheme)
-        for key, state in batch.states.items():
-            # Some instruments give their volume only at the end, after the last window has closed.
-            if state.closed and state.frame_ml and key in self._judges:
-                self._judge(state, self._judges[key][0], None, scheme)
-        self._judges = {key: judges for key, judges in self._judges.items() if key in open_runs}
+    def restore(self, alerts: Sequence[Json]) -> None:
+        """Those that were up before a restart stand until there is water to judge by."""
+        for alert, (title, rule) in product(alerts, self._rules.items()):
+            if alert["kind"] == _kind(rule) and alert["subject"].endswith(f": {title}"):
+                source = alert["subject"].removesuffix(f": {title}")
+                self._standings.setdefault(source, {})[title] = _Standing(None, _WAITING, alert["message"])
+
+    def update(self, part: PartTotals) -> None:
+        for closed, tally, _ in part.windows:
+            self._judge(part, (closed.window, tally))
+        # Some instruments give their volume only at the end, after the last window has closed.
+        if part.state.closed and part.state.frame_ml and (part.state.source, part.state.run) in self._judges:
+            self._judge(part, None)
         self._standings = dict(list(self._standings.items())[-_MOST_SOURCES:])
+
+    def forget(self, key: RunKey) -> None:
+        self._judges.pop(key, None)
 
     def conditions(self) -> Conditions:
         return {
@@ -73,23 +82,20 @@ class Rules:
                 found.append(about | finding._asdict() | {"particles_per_litre": level})
         return found
 
-    def _judge(
-        self, state: RunState, number: int, window: Window | None, scheme: Callable[[str | None], Scheme]
-    ) -> None:
-        key, part = (state.source, state.run), state.parts[number - 1]
-        if self._judges.get(key, (0,))[0] != number:
-            self._judges[key] = number, {}
+    def _judge(self, part: PartTotals, window: tuple[Window, Tally] | None) -> None:
+        state, key = part.state, (part.state.source, part.state.run)
+        if self._judges.get(key, (0,))[0] != part.number:
+            self._judges[key] = part.number, {}
         judges = self._judges[key][1]
         standings = self._standings[state.source] = self._standings.pop(state.source, {})
         for title, rule in self._rules.items():
             alarm = standings[title].alarm if title in standings else None
-            members = _members(rule, scheme(part.model))
-            if reason := _why_not(rule, part, members):
-                finding = Finding("cannot-judge", reason)
+            if reason := _why_not(rule, part):
+                finding = Judgement("cannot-judge", reason)
             elif window or title in judges:
-                judge = judges[title] = judges.get(title) or Judge(rule, members)
+                judge = judges[title] = judges.get(title) or Judge(rule, part.scheme)
                 if window:
-                    judge.add(window)
+                    judge.add(*window)
                 finding = judge.finding(state.frame_ml, alarm is not None)
             else:
                 continue
@@ -109,15 +115,9 @@ def _kind(rule: Rule) -> str:
     return "abundance" if not rule.rise else "unknown-rise" if rule.of == UNKNOWN else "sudden-rise"
 
 
-def _members(rule: Rule, scheme: Scheme) -> set[str]:
-    if rule.of is None:
-        return set(scheme.classes)
-    return {rule.of} if rule.of in scheme.classes else set(scheme.groups.get(rule.of, ()))
-
-
-def _why_not(rule: Rule, part: Part, members: Collection[str]) -> str | None:
+def _why_not(rule: Rule, part: PartTotals) -> str | None:
     if rule.of is None:
         return None
-    if part.model is None and (rule.rise or rule.of != UNKNOWN):
+    if part.scheme.model is None and (rule.rise or rule.of != UNKNOWN):
         return "no model is in use"
-    return part.misfit or (None if members else f"this run's model has no {rule.of}")
+    return part.misfit or (None if part.scheme.members(rule.of) else f"this run's model has no {rule.of}")

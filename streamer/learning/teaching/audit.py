@@ -1,42 +1,45 @@
 """The random audit: a fair sample of what a model counted, and how much of it was right."""
 
-import bisect
 import random
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Any
 
 from streamer.base.records import UNKNOWN, Json
-from streamer.store import picture_queries
-from streamer.store.schema import text
+from streamer.store import annotations
+from streamer.store.folder import Folder
+from streamer.store.objects import counted_by
+from streamer.store.picture_queries import pictured, unlabelled
+from streamer.store.run import ShownPart
+from streamer.store.schema import Segment
 
 # Four screens, which give the accuracy to within a tenth or better.
 NEEDED = 96
-_DRAWS_AT_ONCE, _MOST_DRAWS = 64, 4096
-_TRIES_FOR_EACH = 20
+_TRIES_FOR_EACH, _PLACES_TRIED = 20, 4
 
-# Labels that may have trained a model cannot judge it. A label that was put right later is still an audit's.
-_JUDGED = """
-    SELECT counted_as, current_labels.label FROM current_labels
-    CROSS JOIN objects ON objects.id = object_id CROSS JOIN parts USING (run_id, part)
-    WHERE model = :model AND misfit IS NULL AND object_id IN (
-        SELECT object_id FROM labels WHERE sitting IN (
-            SELECT id FROM sittings WHERE how = 'audit' AND id NOT IN (SELECT sitting FROM undone)
-            AND time > (SELECT coalesce(json_extract(labels, '$.taught_until'), 0) FROM models WHERE hash = :model)))
-"""
+# Where objects are drawn from, and how many there are.
+_Place = tuple[ShownPart, Segment, int]
 
 
-def validated(db: sqlite3.Connection, model_hash: str | None) -> bool:
-    """Whether enough of this model's counts have been audited. `db` is from `store.reader.connect`."""
-    return len(db.execute(f"{_JUDGED} LIMIT {NEEDED}", {"model": model_hash}).fetchall()) == NEEDED
+def _judged(folder: Folder, model: str | None, least: int = 0) -> list[tuple[str, str]]:
+    """What the model counted each audited object as, and its label. Labels that may have trained it cannot judge it."""
+    if model is None or model not in folder.models():
+        return []
+    labels = annotations.audited(folder.db, folder.labels(model).taught_until)
+    counted = counted_by(folder, model, list(labels), only_fitting=True) if len(labels) >= least else {}
+    return [(name, labels[number]) for number, name in counted.items()]
 
 
-def score(db: sqlite3.Connection, model_hash: str | None, classes: list[str]) -> Json:
+def validated(folder: Folder, model: str | None) -> bool:
+    """Whether enough of this model's counts have been audited."""
+    return len(_judged(folder, model, NEEDED)) >= NEEDED
+
+
+def score(folder: Folder, model: str | None) -> Json:
     """`unknown` is right for whatever the model has no class for. `needed` is the number to judge in all."""
     from scipy.special import betaincinv
 
-    pairs = db.execute(_JUDGED, {"model": model_hash}).fetchall()
-    named = set(classes) - {"unidentified"}
-    judged = len(pairs)
+    judged = len(pairs := _judged(folder, model))
+    named = set(folder.scheme(model).classes if pairs else ()) - {"unidentified"}
     right = sum(counted == label or (counted == UNKNOWN and label not in named) for counted, label in pairs)
     # The exact interval of Clopper and Pearson.
     low = float(betaincinv(right, judged - right + 1, 0.025)) if right else 0.0
@@ -51,7 +54,7 @@ def score(db: sqlite3.Connection, model_hash: str | None, classes: list[str]) ->
     }
 
 
-class Queue:
+class AuditQueue:
     """Hands out one batch until all of it is labelled, so that hard objects cannot be passed over."""
 
     def __init__(self, model_hash: str | None) -> None:
@@ -61,66 +64,49 @@ class Queue:
         # False while the model has counted nothing here. The sample is then of all objects, and judges no model.
         self.validates = False
 
-    def waiting(self, db: sqlite3.Connection, limit: int) -> list[int]:
-        query = "SELECT run_id, part, objects FROM parts WHERE objects"
-        parts = db.execute(f"{query} AND model = ? AND misfit IS NULL", (self._model,)).fetchall()
-        if self.validates != bool(parts) or not picture_queries.unlabelled(db, self._batch):
-            self.validates = bool(parts)
+    def waiting(self, folder: Folder, limit: int) -> list[int]:
+        parts = [part for run in folder.runs() for part in run.parts if part.objects]
+        own = [part for part in parts if part.model and part.model == self._model and not part.misfit]
+        if self.validates != bool(own) or not unlabelled(folder.db, self._batch):
+            self.validates = bool(own)
             # Starting the program again is no way out of a batch either, unless more has been counted since.
-            (done,) = db.execute("SELECT count(*) FROM current_labels WHERE how = 'audit'").fetchone()
-            self._random.seed(f"{self._model} {done // limit}")
-            self._batch = self._draw(db, parts or db.execute(query).fetchall(), limit)
-        return picture_queries.unlabelled(db, self._batch)[:limit]
+            self._random.seed(f"{self._model} {len(annotations.audited(folder.db)) // limit}")
+            self._batch = self._draw(folder, own or parts, limit)
+        return unlabelled(folder.db, self._batch)[:limit]
 
-    def _draw(self, db: sqlite3.Connection, parts: list[tuple[int, int, int]], count: int) -> list[int]:
+    def _draw(self, folder: Folder, parts: Sequence[ShownPart], count: int) -> list[int]:
+        places = [
+            (part, segment, int(water["objects"][water["part"] == part.number].sum()))
+            for part in parts
+            for segment in part.run.snapshot.segments
+            for water in [part.run.rollup(segment, "hours", ()).water]
+        ]
         drawn: dict[int, None] = {}
-        spans: dict[tuple[int, int], range] = {}
-        query = (
-            "SELECT objects.id, counted_as FROM json_each(?) CROSS JOIN objects ON objects.id = value"
-            " WHERE run_id = ? AND part = ? LIMIT 1"
-        )
-        sizes = [size for *_, size in parts]
-        for run, part, _ in self._random.choices(parts, sizes, k=_TRIES_FOR_EACH * count) if parts else ():
-            if (run, part) not in spans:
-                spans[run, part] = _span(db, run, part)
-            rows = (db.execute(query, (ids, run, part)).fetchone() for ids in self._guesses(spans[run, part]))
-            row = next(filter(None, rows), None)
-            chosen = row and (row[0] if picture_queries.picture(db, row[0]) is not None else self._stand_in(db, row[1]))
-            if chosen and picture_queries.unlabelled(db, [chosen]):
-                drawn[chosen] = None
+        for place in self._some(places, _TRIES_FOR_EACH * count):
+            ids, names = _objects(place)
+            at = self._random.randrange(len(ids)) if len(ids) else None
+            chosen = (
+                [] if at is None else pictured(folder.db, [int(ids[at])]) or self._stand_in(folder, places, names[at])
+            )
+            drawn |= dict.fromkeys(unlabelled(folder.db, chosen))
             if len(drawn) == count:
                 break
         return list(drawn)
 
-    def _stand_in(self, db: sqlite3.Connection, counted_as: str) -> int | None:
+    def _stand_in(self, folder: Folder, places: list[_Place], name: str) -> list[int]:
         """The quota takes common classes' pictures first. Another of the same class keeps the mix as it was counted."""
-        query = (
-            "SELECT object_id FROM json_each(?) CROSS JOIN pictures INDEXED BY pictures_by_shelf"
-            " ON shelf = ? AND object_id = value CROSS JOIN objects ON objects.id = object_id"
-            " CROSS JOIN parts USING (run_id, part) WHERE NOT ? OR (model = ? AND misfit IS NULL) LIMIT 1"
-        )
-        for shelf in picture_queries.shelves_of(counted_as):
-            for ids in self._guesses(picture_queries.extent(db, shelf)):
-                if row := db.execute(query, (ids, shelf, self.validates, self._model)).fetchone():
-                    return int(row[0]) if picture_queries.picture(db, row[0]) is not None else None
-        return None
+        for place in (*self._some(places, _PLACES_TRIED), *places[: -_PLACES_TRIED - 1 : -1]):
+            ids, names = _objects(place)
+            if kept := pictured(folder.db, ids[names == name].tolist()):
+                return [self._random.choice(kept)]
+        return []
 
-    def _guesses(self, ids: range) -> Iterator[str]:
-        """Random ids. The first that suits is a fair draw; the next id after a random one would favour sparse water."""
-        for _ in range(_MOST_DRAWS // _DRAWS_AT_ONCE if ids else 0):
-            yield text(self._random.choices(ids, k=_DRAWS_AT_ONCE))
+    def _some(self, places: list[_Place], count: int) -> list[_Place]:
+        return self._random.choices(places, [size for *_, size in places], k=count) if places else []
 
 
-def _span(db: sqlite3.Connection, run: int, part: int) -> range:
-    """The ids among which a part's objects lie. Other runs' may lie between them."""
-    query = "SELECT id FROM objects WHERE run_id = ? ORDER BY window {0}, id {0} LIMIT 1"
-    first, last = (db.execute(query.format(way), (run,)).fetchone() for way in ("ASC", "DESC"))
-    if not first:
-        return range(0)
-
-    def part_at(number: int) -> int:
-        query = "SELECT part FROM objects WHERE id >= ? AND +run_id = ? ORDER BY id LIMIT 1"
-        return int(db.execute(query, (number, run)).fetchone()[0])
-
-    ids = range(first[0], last[0] + 1)
-    return ids[bisect.bisect_left(ids, part, key=part_at) : bisect.bisect_right(ids, part, key=part_at)]
+def _objects(place: _Place) -> tuple[Any, Any]:
+    """Their ids, and what they count as."""
+    part, segment, _ = place
+    own = part.run.facts(segment).of_part(part.number)
+    return own["id"], part.counted_as(own)

@@ -17,8 +17,8 @@ from streamer.learning.dataset import describe
 from streamer.learning.recipe import recipe_for
 from streamer.learning.screen import fit_screen
 from streamer.learning.teaching.embedding_cache import picture_name
-from streamer.learning.teaching.training_set import Material
-from streamer.store import picture_queries
+from streamer.learning.teaching.training_set import TrainingSet
+from streamer.store.pictures import pictures_of
 
 BEFORE = "before.json"
 UNIDENTIFIED = "unidentified"
@@ -29,10 +29,10 @@ def members_of(model: Model) -> dict[str, bytes]:
     return {name: data for name, data in model.file.members.items() if name != file.CARD}
 
 
-def without_own_lesson(model: Model, material: Material) -> Model | None:
+def without_own_lesson(model: Model, training_set: TrainingSet) -> Model | None:
     """A folder's lesson is replaced, not added to, so undone labels leave no trace. None if it was all there is."""
     lessons = model.card.lessons
-    if not lessons or lessons[-1].since != material.since:
+    if not lessons or lessons[-1].since != training_set.since:
         return model
     if len(lessons) == 1 and not model.head.prototypes:
         return None
@@ -48,22 +48,26 @@ def without_own_lesson(model: Model, material: Material) -> Model | None:
     return Model(ModelFile(file.pack(card, kept, {}), model.file.name))
 
 
-def blank(db: sqlite3.Connection, material: Material, classes: list[str]) -> Model:
+def blank(db: sqlite3.Connection, training_set: TrainingSet, classes: list[str]) -> Model:
     """A model that calls everything unknown, and knows only what this instrument's pictures look like."""
-    recipe, rng = recipe_for("learned", 0, um_per_px=material.um_per_px), random.Random(0)
+    recipe, rng = (
+        recipe_for("learned", 0, um_per_px=training_set.pixel_size and training_set.pixel_size.side),
+        random.Random(0),
+    )
     descriptor, own, others = Learned(recipe.network, "The network"), [], []
-    for n in rng.sample(material.ids.tolist(), min(_FOR_OPTICS, len(material.ids))):
-        if (crop := picture_queries.picture(db, n)) is not None:
-            shape = measure(crop)
-            other = through_other_optics(crop, shape, rng)
-            vectors = describe(descriptor, [crop, other], [shape, measure(other)]).vectors
-            own.append(vectors[0])
-            others.append(vectors[1])
+    for crop in pictures_of(
+        db, rng.sample(training_set.ids.tolist(), min(_FOR_OPTICS, len(training_set.ids)))
+    ).values():
+        shape = measure(crop)
+        other = through_other_optics(crop, shape, rng)
+        vectors = describe(descriptor, [crop, other], [shape, measure(other)]).vectors
+        own.append(vectors[0])
+        others.append(vectors[1])
     held = len(own) // 4
     screen = fit_screen(
         np.array(own[held:]), np.zeros(len(own) - held, int), np.array(others[held:]), np.array(own[:held])
     )
-    # Odds need a runner-up.
+    # A model needs two classes.
     classes = classes + [UNIDENTIFIED] * (len(classes) == 1)
     screen = screen._replace(centres=np.zeros((len(classes), len(screen.origin)), np.float32))
     card = Card(

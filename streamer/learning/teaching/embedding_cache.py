@@ -1,8 +1,5 @@
 """A bounded memory of what the model in use makes of stored objects."""
 
-import math
-import sqlite3
-import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,8 +12,9 @@ from streamer.classifier.lessons import Assessment
 from streamer.classifier.model import BATCH, Model, descriptor_of
 from streamer.classifier.novelty import SUMMARY
 from streamer.imaging.measure import measure_all
-from streamer.store import picture_queries
-from streamer.store.schema import text
+from streamer.store.folder import Folder
+from streamer.store.objects import counted_by
+from streamer.store.pictures import pictures_of
 
 MOST = 6000
 _NEAREST = 3
@@ -35,7 +33,7 @@ def picture_name(prototype: int) -> str:
     return f"prototypes/{prototype}.png"
 
 
-class Pool:
+class EmbeddingCache:
     def __init__(self, model: Model | None) -> None:
         self._model = model
         self.seen: dict[int, Seen] = {}  # the longest unused first
@@ -50,19 +48,15 @@ class Pool:
             added = sum(lesson.prototypes for lesson in lessons)
             self._prototypes = [*range(model.head.prototypes), *range(count - added, count)]
 
-    def take_in(self, db: sqlite3.Connection, ids: Sequence[int], cpu_s: float = math.inf) -> None:
-        """Look at those not yet seen, in order, until the time is spent."""
-        deadline, ids = time.thread_time() + cpu_s, ids[:MOST]
-        self.seen |= {n: self.seen.pop(n) for n in ids if n in self.seen}
-        missing = [n for n in ids if n not in self.seen]
+    def take_in(self, folder: Folder, ids: Sequence[int], most_new: int = MOST) -> None:
+        """Look at the first of those that have not yet been seen."""
+        self.seen |= {n: self.seen.pop(n) for n in ids[:MOST] if n in self.seen}
+        missing = [n for n in ids[:MOST] if n not in self.seen][:most_new]
+        # What this model counted stands, since a run that it does not fit makes even familiar crops unknown.
+        stored = counted_by(folder, self._model.hash, missing) if self._model else {}
         for start in range(0, len(missing), BATCH):
-            crops = {
-                n: crop for n in missing[start : start + BATCH] if (crop := picture_queries.picture(db, n)) is not None
-            }
-            if crops:
-                self._look(db, crops)
-            if time.thread_time() > deadline:
-                break
+            if crops := pictures_of(folder.db, missing[start : start + BATCH]):
+                self._look(crops, stored)
         for n in list(self.seen)[:-MOST]:
             del self.seen[n]
 
@@ -96,7 +90,7 @@ class Pool:
             for n, distance in seen.nearest
         ]
 
-    def _look(self, db: sqlite3.Connection, pictures: dict[int, Image]) -> None:
+    def _look(self, pictures: dict[int, Image], stored: dict[int, str]) -> None:
         crops, model = list(pictures.values()), self._model
         shapes = measure_all(crops)
         found = model.assess(crops, shapes) if model else None
@@ -106,14 +100,6 @@ class Pool:
         if not (model and found):
             self.seen |= {n: Seen(UNKNOWN, None, None, [], directions[i].copy()) for i, n in enumerate(pictures)}
             return
-        # What this model counted stands, since a run that it does not fit makes even familiar crops unknown.
-        stored = dict(
-            db.execute(
-                "SELECT id, counted_as FROM objects JOIN parts USING (run_id, part)"
-                " WHERE id IN (SELECT value FROM json_each(?)) AND model = ?",
-                (text(list(pictures)), model.hash),
-            )
-        )
         distances = self._distances(found)
         for i, n in enumerate(pictures):
             label, chance = model.card.classes[found.probabilities[i].argmax()], float(found.probabilities[i].max())

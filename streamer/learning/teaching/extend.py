@@ -21,8 +21,8 @@ from streamer.learning import prototypes, split
 from streamer.learning.teaching import lesson
 from streamer.learning.teaching.base import BEFORE, UNIDENTIFIED, members_of
 from streamer.learning.teaching.embedding_cache import PROTOTYPES, picture_name
-from streamer.learning.teaching.training_set import Material, assess, counted, take
-from streamer.store import picture_queries
+from streamer.learning.teaching.training_set import TrainingSet, assess, counted, take
+from streamer.store.pictures import pictures_of
 
 # A new class needs this many labels. Fewer still show what the other classes are not.
 LEAST = 5
@@ -33,23 +33,25 @@ _SAME_ORGANISM = 0.8
 _BLURRED = 0.5
 
 
-def teachable(material: Material, known: list[str]) -> list[str]:
-    return sorted(name for name, count in Counter(material.labels).items() if count >= LEAST or name in known)
+def teachable(training_set: TrainingSet, known: list[str]) -> list[str]:
+    return sorted(name for name, count in Counter(training_set.labels).items() if count >= LEAST or name in known)
 
 
 class Extension:
-    """`before` and `after` are of all the material's objects. `held` marks the labels that `verdicts` can judge."""
+    """`before` and `after` are of all the training set's objects. `held` marks the labels that `verdicts` can judge."""
 
-    def __init__(self, db: sqlite3.Connection, base: Model, material: Material) -> None:
-        self._db, self._base, self._material = db, base, material
+    def __init__(self, db: sqlite3.Connection, base: Model, training_set: TrainingSet) -> None:
+        self._db, self._base, self._training_set = db, base, training_set
         self._first = not base.head.prototypes and not base.card.lessons
         self._old = 0 if self._first else len(base.card.classes)
-        self.taught = teachable(material, base.card.classes)
+        self.taught = teachable(training_set, base.card.classes)
         self.classes = list(dict.fromkeys(base.card.classes + self.taught))
         self._columns = [self.classes.index(name) for name in self.taught]
-        self._truth = np.array([self.classes.index(name) if name in self.taught else -1 for name in material.labels])
+        self._truth = np.array(
+            [self.classes.index(name) if name in self.taught else -1 for name in training_set.labels]
+        )
         self._screen = Screen(*map(base.file.array, Screen._fields))
-        self.before = assess(db, base, material.ids)
+        self.before = assess(db, base, training_set.ids)
         self._labelled = take(self.before, slice(len(self._truth)))
         self._examples = self._gather_examples()
         self._graph, blur = lesson.fit(self._examples, self._screen)
@@ -58,7 +60,7 @@ class Extension:
 
     def cross_validate(self) -> None:
         """Give each label the shares of a lesson that was fitted without it."""
-        kinds = np.unique(self._material.labels, return_inverse=True)[1]
+        kinds = np.unique(self._training_set.labels, return_inverse=True)[1]
         self._shares = np.zeros((len(kinds), len(self.taught) + 1), np.float32)
         self.held = np.zeros(len(kinds), bool)
         for fold in split.folds(split.ranks(list(self._labelled.vectors), kinds), kinds):
@@ -68,7 +70,7 @@ class Extension:
         self.verdicts = counted(blend(self._labelled, self._shares, self._columns))
 
     def model(self, parent: str | None) -> Model:
-        card, material, number = self._base.card, self._material, len(self._base.card.lessons)
+        card, training_set, number = self._base.card, self._training_set, len(self._base.card.lessons)
         assert self.before.bags
         rows = np.flatnonzero(self._truth >= 0)
         wanted = _PROTOTYPES_EACH * max(1, sum(column >= self._old for column in self._columns))
@@ -80,9 +82,9 @@ class Extension:
             file.lesson_name(number, PROTOTYPES): embedding_graph(self.before.bags.take(chosen)),
             file.lesson_name(number, BEFORE): msgspec.json.encode(card),
         }
-        for n, row in enumerate(chosen, len(card.prototype_classes)):
-            if (crop := picture_queries.picture(self._db, int(material.ids[row]))) is not None:
-                members[picture_name(n)] = encode(crop)
+        ids = training_set.ids[chosen].tolist()
+        for object_id, crop in pictures_of(self._db, ids).items():
+            members[picture_name(len(card.prototype_classes) + ids.index(object_id))] = encode(crop)
 
         images = np.bincount(self._truth[self._truth >= 0], minlength=len(self.classes))
         images[: len(card.images)] += np.array(card.images, int)
@@ -98,7 +100,7 @@ class Extension:
             worms={name: worms[name] for name in self.classes[self._old :] if name in worms} | card.worms,
             lessons=[
                 *card.lessons,
-                Lesson(parent, material.since, float(material.times.max()), self._columns, len(chosen)),
+                Lesson(parent, training_set.since, float(training_set.times.max()), self._columns, len(chosen)),
             ],
         )
         return Model(ModelFile(file.pack(taught, members, {}), "the taught model"))
@@ -129,11 +131,13 @@ class Extension:
         """A new class's confusions are its held-out labels'. An old one's gain only audits, which are a fair sample."""
         found: Assessment = self._labelled
         if head.prototypes != self._base.head.prototypes:
-            found = assess(self._db, Model(self._base.file, head.prototypes), self._material.ids[: len(self._truth)])
+            found = assess(
+                self._db, Model(self._base.file, head.prototypes), self._training_set.ids[: len(self._truth)]
+            )
         confusion = np.zeros((len(self.classes), len(self.classes) + 1))
         if head.confusion:
             confusion[: self._old, [*range(self._old), -1]] = head.confusion
-        rows = self.held & (self._truth >= 0) & ((self._truth >= self._old) | self._material.audited)
+        rows = self.held & (self._truth >= 0) & ((self._truth >= self._old) | self._training_set.audited)
         verdicts: Integers = counted(blend(found, self._shares, self._columns))
         np.add.at(confusion, (self._truth[rows], verdicts[rows]), 1)
         return replace(head, confusion=confusion.tolist())

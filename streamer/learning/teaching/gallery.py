@@ -1,6 +1,5 @@
 """What to label next. Each call looks at a bounded number of new objects, and remembers them for the next."""
 
-import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,14 @@ from streamer.base.errors import InputError
 from streamer.base.records import UNKNOWN, Floats, Integers, Json
 from streamer.classifier.model import Model
 from streamer.learning.teaching import audit
-from streamer.learning.teaching.embedding_cache import Pool, picture_name
-from streamer.store import picture_queries
-from streamer.store.reader import connect
+from streamer.learning.teaching.embedding_cache import EmbeddingCache, picture_name
+from streamer.store import annotations, picture_queries
+from streamer.store.folder import Folder
+from streamer.store.picture_queries import in_turn
 
 MOST_ITEMS = 500
-_CPU_S = 0.2
+# Crops that are embedded for one answer. A fixed number, so that every computer gives the same one.
+_AT_ONCE = 640
 # Of the newest, of the most doubtful, and from all over the folder.
 _CANDIDATES = 1000
 _MOST_GROUPED, _MOST_GROUPS = 1500, 24
@@ -28,91 +29,86 @@ class Gallery:
     """Names and probabilities are those of `model`, also for objects that an earlier model counted."""
 
     def __init__(self, folder: Path, model: Model | None) -> None:
-        self._folder, self._model, self._pool = folder, model, Pool(model)
+        self._folder, self._model, self._cache = folder, model, EmbeddingCache(model)
         self._hash = model.hash if model else None
         self._taught = {model.card.classes[k] for each in model.card.lessons for k in each.classes} if model else ()
-        self._audit = audit.Queue(self._hash)
+        self._audit = audit.AuditQueue(self._hash)
 
     def by_doubt(self, of: str | None, limit: int = 48) -> Json:
         """The least probable first. With no model, all are as doubtful, and the newest come first."""
-        with connect(self._folder) as db:
-            doubtful = [picture_queries.doubtful(db, shelf, _CANDIDATES) for shelf in self._shelves(of)]
-            ids = self._gather(db, picture_queries.in_turn(*doubtful, self._candidates(db, of)), of)
-        ids.sort(key=lambda n: self._pool.seen[n].probability or 0)
-        return {"items": self._pool.items(ids[: _checked(limit)])}
+        with Folder(self._folder) as folder:
+            doubtful = [picture_queries.doubtful(folder.db, kind, _CANDIDATES) for kind in self._quota_classes(of)]
+            ids, extent = self._gather(folder, in_turn(*doubtful, self._candidates(folder, of)), of)
+        ids.sort(key=lambda n: self._cache.seen[n].probability or 0)
+        return {"items": self._cache.items(ids[: _checked(limit)])} | extent
 
     def by_likeness(self, to: int, limit: int = 48) -> Json:
-        with connect(self._folder) as db:
-            self._pool.take_in(db, [to] if 0 < to < 2**63 else [])
-            if not (target := self._pool.seen.get(to)):
+        with Folder(self._folder) as folder:
+            self._cache.take_in(folder, [to] if 0 < to < 2**63 else [])
+            if not (target := self._cache.seen.get(to)):
                 raise InputError(f"Object {to} has no picture to compare with.")
             kinds = dict.fromkeys((target.counted_as, target.label or UNKNOWN, UNKNOWN))
-            ids = self._gather(db, picture_queries.in_turn(*(self._candidates(db, kind) for kind in kinds)), None)
-        order = np.argsort(-self._pool.directions(ids) @ target.direction, kind="stable")
-        return {"items": self._pool.items(ids[i] for i in order[: _checked(limit)])}
+            ids, extent = self._gather(folder, in_turn(*(self._candidates(folder, kind) for kind in kinds)), None)
+        order = np.argsort(-self._cache.directions(ids) @ target.direction, kind="stable")
+        return {"items": self._cache.items(ids[i] for i in order[: _checked(limit)])} | extent
 
     def newest(self, of: str | None, limit: int = 48) -> Json:
-        with connect(self._folder) as db:
-            ids = {n for shelf in self._shelves(of) for n in picture_queries.newest(db, shelf, _CANDIDATES)}
-            found = self._gather(db, sorted(ids, reverse=True), of)
-        return {"items": self._pool.items(found[: _checked(limit)])}
+        with Folder(self._folder) as folder:
+            ids = {n for kind in self._quota_classes(of) for n in picture_queries.newest(folder.db, kind, _CANDIDATES)}
+            found, extent = self._gather(folder, sorted(ids, reverse=True), of)
+        return {"items": self._cache.items(found[: _checked(limit)])} | extent
 
     def labelled(self, of: str, limit: int = 48) -> Json:
         """What people have called `of`, the latest first."""
-        query = (
-            "SELECT object_id FROM current_labels JOIN pictures USING (object_id) WHERE label = ?"
-            " ORDER BY time DESC, object_id DESC LIMIT ?"
-        )
-        with connect(self._folder) as db:
-            ids = [n for (n,) in db.execute(query, (of, _checked(limit)))]
-            self._pool.take_in(db, ids)
-        return {"items": [item | {"person_label": of} for item in self._pool.items(ids)]}
+        with Folder(self._folder) as folder:
+            ids = [row[0] for row in picture_queries.labelled(folder.db, of)[: _checked(limit)]]
+            self._cache.take_in(folder, ids)
+        return {"items": [item | {"person_label": of} for item in self._cache.items(ids)]}
 
     def groups(self, limit: int = 48) -> Json:
         """Unknowns that look alike, the largest group first. `size` counts those looked at so far."""
-        with connect(self._folder) as db:
-            ids = self._gather(db, self._candidates(db, UNKNOWN), UNKNOWN)[:_MOST_GROUPED]
-        return {
-            "groups": [
-                {"size": len(rows), "items": self._pool.items(ids[i] for i in rows[: _checked(limit)])}
-                for rows in grouped(self._pool.directions(ids))[:_MOST_GROUPS]
-            ]
-        }
+        with Folder(self._folder) as folder:
+            ids, extent = self._gather(folder, self._candidates(folder, UNKNOWN), UNKNOWN)
+        groups = grouped(self._cache.directions(ids[:_MOST_GROUPED]))[:_MOST_GROUPS]
+        found = [
+            {"size": len(rows), "items": self._cache.items(ids[i] for i in rows[: _checked(limit)])} for rows in groups
+        ]
+        return {"groups": found} | extent
 
     def audit(self, limit: int = 24) -> Json:
         """`validates` is false while the model has counted nothing here, so that these labels cannot judge it."""
-        with connect(self._folder) as db:
-            ids = self._audit.waiting(db, _checked(limit))
-            self._pool.take_in(db, ids)
-        return {"items": self._pool.items(ids), "validates": self._audit.validates}
+        with Folder(self._folder) as folder:
+            ids = self._audit.waiting(folder, _checked(limit))
+            self._cache.take_in(folder, ids)
+        return {"items": self._cache.items(ids), "validates": self._audit.validates}
 
     def progress(self) -> Json:
-        with connect(self._folder) as db:
-            labels = dict(db.execute("SELECT label, count(*) FROM current_labels GROUP BY 1 ORDER BY 2 DESC, 1"))
-            return {
-                "labels": labels,
-                "audit": audit.score(db, self._hash, self._model.card.classes if self._model else []),
-            }
+        with Folder(self._folder) as folder:
+            return {"labels": annotations.label_counts(folder.db), "audit": audit.score(folder, self._hash)}
 
     def prototype_picture(self, n: int) -> bytes | None:
         """A PNG."""
         return self._model.file.members.get(picture_name(n)) if self._model else None
 
-    def _shelves(self, of: str | None) -> list[str] | list[None]:
+    def _quota_classes(self, of: str | None) -> list[str] | list[None]:
         if of is None:
             return [None]
         # A class that was just taught still lies among what earlier models called unknown.
-        return [of, *picture_queries.shelves_of(UNKNOWN)] if of in self._taught else picture_queries.shelves_of(of)
+        return (
+            [of, *picture_queries.quota_classes(UNKNOWN)] if of in self._taught else picture_queries.quota_classes(of)
+        )
 
-    def _candidates(self, db: sqlite3.Connection, of: str | None) -> list[int]:
+    def _candidates(self, folder: Folder, of: str | None) -> list[int]:
         ways = picture_queries.newest, picture_queries.spread
-        return picture_queries.in_turn(*(find(db, shelf, _CANDIDATES) for shelf in self._shelves(of) for find in ways))
+        return in_turn(*(find(folder.db, kind, _CANDIDATES) for kind in self._quota_classes(of) for find in ways))
 
-    def _gather(self, db: sqlite3.Connection, candidates: list[int], of: str | None) -> list[int]:
-        """Add to the pool, and return all in it that can be offered, the newest first."""
-        self._pool.take_in(db, picture_queries.unlabelled(db, candidates), _CPU_S)
-        ids = [n for n, seen in self._pool.seen.items() if of in (None, seen.counted_as)]
-        return picture_queries.unlabelled(db, sorted(ids, reverse=True))
+    def _gather(self, folder: Folder, candidates: list[int], of: str | None) -> tuple[list[int], Json]:
+        """Add to the cache. Returns all in it that can be offered, the newest first, and how far it has looked."""
+        candidates, seen = picture_queries.unlabelled(folder.db, candidates), self._cache.seen
+        self._cache.take_in(folder, candidates, _AT_ONCE)
+        ids = sorted((n for n, each in seen.items() if of in (None, each.counted_as)), reverse=True)
+        extent = {"looked_at": sum(n in seen for n in candidates), "candidates": len(candidates)}
+        return picture_queries.unlabelled(folder.db, ids), extent
 
 
 def grouped(directions: Floats) -> list[Integers]:

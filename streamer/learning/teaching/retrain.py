@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from streamer.base.errors import InputError
-from streamer.base.pixel_size import PixelSize
 from streamer.base.records import UNKNOWN, Json
 from streamer.classifier.model import Model
 from streamer.classifier.novelty import misfit
 from streamer.learning.dataset import THIN
 from streamer.learning.teaching import base, comparison
 from streamer.learning.teaching.extend import LEAST, Extension, teachable
-from streamer.learning.teaching.training_set import Material, assess, counted, gather
-from streamer.store.reader import connect
+from streamer.learning.teaching.training_set import TrainingSet, assess, counted, gather
+from streamer.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
@@ -32,28 +31,28 @@ def teach(folder: Path, old: Model | None) -> tuple[Model, Json]:
         raise InputError(
             f"{old.file.name} is a whole classifier, which cannot be extended. Leave out the model to make a first one."
         )
-    with connect(folder) as db:
-        material = gather(db)
+    with Folder(folder) as opened:
+        db, training_set = opened.db, gather(opened)
         log.info(
             "Learning from %d labels and %d other objects",
-            len(material.labels),
-            len(material.ids) - len(material.labels),
+            len(training_set.labels),
+            len(training_set.ids) - len(training_set.labels),
         )
-        extension, notes = _extension(db, material, old)
+        extension, notes = _extension(db, training_set, old)
         log.info("Testing on held-out labels")
         extension.cross_validate()
         new = extension.model(old.hash if old else None)
-        result = _compare(db, material, extension, old, notes)
+        result = _compare(db, training_set, extension, old, notes)
     return new, {"classes": new.card.classes} | result
 
 
-def _extension(db: sqlite3.Connection, material: Material, old: Model | None) -> tuple[Extension, list[str]]:
-    start = old and base.without_own_lesson(old, material)
-    unfit = start and start.wrong_scale(PixelSize.of(material.um_per_px))
+def _extension(db: sqlite3.Connection, training_set: TrainingSet, old: Model | None) -> tuple[Extension, list[str]]:
+    start = old and base.without_own_lesson(old, training_set)
+    unfit = start and start.wrong_scale(training_set.pixel_size)
     if start and not unfit:
-        _require(material, teachable(material, start.card.classes), "")
-        extension = Extension(db, start, material)
-        before, after, here = extension.before, extension.after, material.alongside
+        _require(training_set, teachable(training_set, start.card.classes), "")
+        extension = Extension(db, start, training_set)
+        before, after, here = extension.before, extension.after, training_set.alongside
         remains = misfit(after.foreign[here].sum(), here.sum())
         unfit = misfit(before.foreign[here].sum(), here.sum()) if len(extension.taught) >= _MANY_CLASSES else remains
         if not unfit or before.known[here].mean() >= _OF_USE:
@@ -63,25 +62,25 @@ def _extension(db: sqlite3.Connection, material: Material, old: Model | None) ->
             return extension, notes
     note = "This model knows only the classes that were labelled. Everything else stays unknown."
     why = f"A fresh model is needed, because {unfit}. " if unfit else ""
-    classes = teachable(material, [])
-    _require(material, classes if set(classes) - {base.UNIDENTIFIED} else [], why)
-    return Extension(db, base.blank(db, material, classes), material), [why + note]
+    classes = teachable(training_set, [])
+    _require(training_set, classes if set(classes) - {base.UNIDENTIFIED} else [], why)
+    return Extension(db, base.blank(db, training_set, classes), training_set), [why + note]
 
 
-def _require(material: Material, classes: list[str], why: str) -> None:
-    if not classes or len(material.labels) < LEAST:
-        some = ", ".join(f"{name} has {count}" for name, count in material.given.most_common(3)) or "there are none"
+def _require(training_set: TrainingSet, classes: list[str], why: str) -> None:
+    if not classes or len(training_set.labels) < LEAST:
+        some = ", ".join(f"{name} has {count}" for name, count in training_set.given.most_common(3)) or "there are none"
         raise InputError(
             f"{why}Too few labels: {some}. Give at least {LEAST} objects one name; {THIN} or more are better."
         )
 
 
 def _compare(
-    db: sqlite3.Connection, material: Material, extension: Extension, old: Model | None, notes: list[str]
+    db: sqlite3.Connection, training_set: TrainingSet, extension: Extension, old: Model | None, notes: list[str]
 ) -> Json:
-    labels, held = np.array(material.labels, object), extension.held
-    if old and old.card.lessons and old.card.lessons[-1].since == material.since:
-        if (unseen := held & (material.times > old.labels.taught_until)).any():
+    labels, held = np.array(training_set.labels, object), extension.held
+    if old and old.card.lessons and old.card.lessons[-1].since == training_set.since:
+        if (unseen := held & (training_set.times > old.labels.taught_until)).any():
             held = unseen
             notes.append("The two are compared on the labels given since the old model was taught.")
         else:
@@ -91,13 +90,13 @@ def _compare(
     old_score, old_recall = None, dict[str, float]()
     if old:
         said = [UNKNOWN] * len(truth)
-        if truth and not old.wrong_scale(PixelSize.of(material.um_per_px)):
-            said = comparison.names_of(counted(assess(db, old, material.ids[: len(held)][held])), old.card.classes)
+        if truth and not old.wrong_scale(training_set.pixel_size):
+            said = comparison.names_of(counted(assess(db, old, training_set.ids[: len(held)][held])), old.card.classes)
         old_score, old_recall = comparison.scores(truth, said)
 
     had = old.card.classes if old else []
     added = [name for name in extension.taught if name not in had]
-    given, judged, audited = material.given, Counter(truth), int((material.audited & held).sum())
+    given, judged, audited = training_set.given, Counter(truth), int((training_set.audited & held).sum())
     notes += comparison.takings(extension, len(labels), added)
     remarks = {
         f"Left out, with under {LEAST} labels": [name for name in given if name not in extension.taught],

@@ -56,14 +56,14 @@ function showTotal(unit) {
     return $("#total").replaceChildren(el("b", "No data"), el("p.hint", `No frames in this stretch. ${next}`));
   }
   const missed = ["unusable", "shed", "rejected", "lost"].filter((kind) => totals.frames[kind]).map((kind) => `${whole(totals.frames[kind])} ${kind}`);
-  const volume = totals.volume_ml >= 1000 ? `${figure(totals.volume_ml / 1000)} L` : `${figure(totals.volume_ml)} mL`;
+  const volume = totals.sampled_ml >= 1000 ? `${figure(totals.sampled_ml / 1000)} L` : `${figure(totals.sampled_ml)} mL`;
   const known = totals.per_litre != null;
   $("#total").replaceChildren(
     el("p", el("b", known ? figure(totals.per_litre) : whole(totals.objects)), known ? `objects ${unit}` : "objects"),
     el("p", totals.per_litre >= 10_000 && `${figure(totals.per_litre / 1000)} per mL`),
     el("p.hint", known ? `95% interval ${totals.per_litre_95.map((bound) => figure(bound, 4)).join(" to ")}. ${whole(totals.objects)} objects in ${volume}.` : `No concentration: ${totals.reason}.`),
     el("p.hint", `Frames: ${[`${whole(totals.frames.processed)} analysed`, ...missed].join(", ")}.`),
-    el("p.caveat", totals.misfit, totals.other_objects > 0 && ` These totals leave out ${whole(totals.other_objects)} objects that another model counted.`),
+    el("p.caveat", totals.misfit, totals.other_objects > 0 && ` These totals leave out ${whole(totals.other_objects)} objects that ${totals.other_reason}.`),
   );
 }
 

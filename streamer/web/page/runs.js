@@ -36,7 +36,7 @@ function comparison(runs, totals) {
   const stacked = (rows, text) => el("td.number", rows.map((row, i) => el("div", { style: { color: colours[i] } }, text(row))));
   return [
     ...runs.map((run, i) => el("p", el("span.swatch", { style: { background: colours[i], borderColor: colours[i] } }), nameOf(run),
-      el("span.hint", ` ${totals[i].reason ?? totals[i].misfit ?? `${figure(totals[i].volume_ml)} mL`}`))),
+      el("span.hint", ` ${totals[i].reason ?? totals[i].misfit ?? `${figure(totals[i].sampled_ml)} mL`}`))),
     new Set(totals.map((each) => each.model)).size > 1 && el("p.caveat", "Different models counted these runs. Reclassify them with one, under Teach, to compare like with like."),
     el("table", table(headings, lines.map(([name, rows]) => el("tr", el("td", name),
       stacked(rows, (row) => (row?.count == null ? "–" : whole(row.count))), stacked(rows, (row) => figure(row?.per_litre)),

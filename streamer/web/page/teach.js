@@ -23,7 +23,7 @@ const [TILE_PX, MOST_ITEMS] = [169, 200];
 let [order, like, screens, screenNumber] = ["groups", null, [], 0];
 let [items, ticked, current, loads] = [[], new Set(), 0, 0];
 let [labelled, classes, model] = [[], [], undefined];
-const sittings = [];
+const batches = [];
 
 function showObject() {
   const item = items[current];
@@ -43,7 +43,7 @@ function showTicks() {
     tile.classList.toggle("current", i === current);
   });
   Object.assign($("#give"), { textContent: ticked.size ? `Name these ${ticked.size}` : "Name this one", disabled: !items.length });
-  $("#undo").disabled = !sittings.length;
+  $("#undo").disabled = !batches.length;
   showObject();
 }
 
@@ -78,11 +78,12 @@ async function load(wanted = order) {
   const of = $("#of").hidden ? null : $("#of").value || (order === "labelled" ? labelled[0] : null);
   const size = screenful();
   const limit = { groups: size, audit: 24 }[order] ?? MOST_ITEMS;
-  const { groups, items: found, validates } = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit });
+  const { groups, items: found, validates, looked_at, candidates } = order === "labelled" && !of ? { items: [] } : await get("gallery", { order, of, to: like, limit });
   if (number !== loads) return;
   screens = groups ?? Array.from({ length: Math.ceil(found.length / size) }, (_, i) => ({ items: found.slice(i * size, (i + 1) * size) }));
   screenNumber = groups && screenNumber < screens.length ? screenNumber : 0;
   showScreen();
+  if (looked_at < candidates) $("#lesson").append(` So far it has looked at ${whole(looked_at)} of ${whole(candidates)} crops: choose this view again for more.`);
   if (validates === false) $("#lesson").append(" The model in use has counted nothing here yet, so these labels will not judge it.");
 }
 
@@ -111,7 +112,7 @@ async function give(nameOf) {
   const chosen = (ticked.size ? [...ticked] : [current]).map((i) => items[i]).filter((item) => item && nameOf(item));
   if (!chosen.length) return;
   const labels = Object.fromEntries(chosen.map((item) => [item.id, nameOf(item)]));
-  sittings.push((await post("labels", { labels, audit: order === "audit" })).sitting);
+  batches.push((await post("labels", { labels, audit: order === "audit" })).sitting);
   toast(`Labelled ${chosen.length}. Z undoes it.`);
   const [rest, place] = [items.filter((item) => !chosen.includes(item)), current];
   if (["groups", "labelled"].includes(order) || !rest.length) return load();
@@ -121,10 +122,10 @@ async function give(nameOf) {
 }
 
 async function undo() {
-  if (!sittings.length) return;
-  const sitting = sittings.pop();
-  await post("undo", { sitting }).catch((error) => {
-    sittings.push(sitting);
+  if (!batches.length) return;
+  const batch = batches.pop();
+  await post("undo", { sitting: batch }).catch((error) => {
+    batches.push(batch);
     throw error;
   });
   toast("Undone.");

@@ -16,7 +16,7 @@ READS: dict[str, Callable[[Site, Any], Any]] = {
     "/api/alerts": stored.alerts,
     "/api/totals": stored.view("counts.totals"),
     "/api/series": stored.view("counts.series"),
-    "/api/depth": stored.view("depth.depth"),
+    "/api/depth": stored.view("counts.depth"),
     "/api/crops": stored.view("crops.newest"),
     "/api/crop": stored.crop,
     "/api/download": stored.download,

@@ -1,15 +1,14 @@
 """Requests about stored runs: views, downloads, notes and stations."""
 
-import shutil
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any, Literal
 from urllib.parse import quote
 
 from starlette.background import BackgroundTask
 from starlette.responses import FileResponse, Response
 
+from streamer.base.atomic import scratch_folder
 from streamer.base.errors import InputError
 from streamer.store import annotations
 from streamer.web.routes.common import Id, Nothing, PictureRequest, png
@@ -40,11 +39,11 @@ def view(function: str) -> Callable[[Site, Scope], Any]:
 
 
 def runs(site: Site, _: Nothing) -> Any:
-    return site.views.call("catalogue.runs")
+    return site.views.call("stored.runs")
 
 
 def alerts(site: Site, _: Nothing) -> Any:
-    return site.views.call("catalogue.alerts")
+    return site.views.call("stored.alerts")
 
 
 def crop(site: Site, picture: PictureRequest) -> Response:
@@ -52,19 +51,16 @@ def crop(site: Site, picture: PictureRequest) -> Response:
 
 
 def download(site: Site, query: Download) -> Response:
-    folder = Path(tempfile.mkdtemp(prefix="streamer-download-"))
     name = _FILES[query.format]
-    try:
-        notes = site.exports.call("download.write", query, query.format, folder / name)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
+    with ExitStack() as stack:
+        out = stack.enter_context(scratch_folder()) / name
+        notes, clear_up = site.exports.call("stored.download", query, query.format, out), stack.pop_all().close
     headers = {"Streamer-Notes": quote(" ".join(notes)[:1000])}
-    return FileResponse(folder / name, headers=headers, filename=name, background=BackgroundTask(shutil.rmtree, folder))
+    return FileResponse(out, headers=headers, filename=name, background=BackgroundTask(clear_up))
 
 
 def note(site: Site, given: Note) -> None:
-    if given.run not in {run["id"] for run in site.views.call("catalogue.runs")["runs"]}:
+    if given.run not in {run["id"] for run in site.views.call("stored.runs")["runs"]}:
         raise InputError(f"There is no run {given.run}.")
     annotations.add_note(site.folder, given.run, given.text)
 

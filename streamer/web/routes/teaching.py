@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 from starlette.responses import Response
 
 from streamer.base.errors import InputError
@@ -25,7 +25,7 @@ class Labelling(Nothing):
 
 
 class Undo(Nothing):
-    sitting: Id
+    batch: Id = field(name="sitting")
 
 
 class Swap(Nothing):
@@ -63,7 +63,7 @@ def label(site: Site, given: Labelling) -> Json:
 
 
 def undo(site: Site, given: Undo) -> None:
-    annotations.undo(site.folder, given.sitting)
+    annotations.undo(site.folder, given.batch)
 
 
 def retrain(site: Site, _: Nothing) -> None:

@@ -1,99 +1,113 @@
-"""Abundance in a scope: in all, and over time."""
+"""Abundance in a scope: in all, over time and by depth."""
 
 import math
-from collections.abc import Iterator
+from operator import itemgetter
+
+import numpy as np
 
 from streamer.base.records import Json
-from streamer.counting.windows import Window
+from streamer.counting.figures import ALL, nulled
 from streamer.learning.teaching.audit import validated
+from streamer.store.bins import Pool
 from streamer.store.folder import Folder
-from streamer.store.run import Run, StoredPart
+from streamer.store.selection import Selection
 from streamer.web.scope import Scope
-from streamer.web.views.water import Water, decoder, find, pool
+from streamer.web.views.stored import select
 
 # Correcting a point takes several times as long as counting it.
-_MOST_POINTS, _MOST_CORRECTED_POINTS = 160, 48
-_KEPT = ("model", "frames", "volume_ml", "objects", "per_litre", "per_litre_95", "reason", "misfit")
+_MOST_POINTS, _MOST_CORRECTED_POINTS, _MOST_COLUMNS, _MOST_DEPTH_BINS = 160, 48, 90, 30
+# From an hour on, each is a multiple of what the record's roll-ups pool.
+_STEPS_S = (60, 120, 300, 600, 1200, 1800, 3600, 7200, 10_800, 21_600, 43_200)
+_DAY_S = 86_400
+_KEPT = ("model", "frames", "volume_ml", "sampled_ml", "objects", "per_litre", "per_litre_95", "reason", "misfit")
 
 
 def totals(folder: Folder, scope: Scope) -> Json:
-    """For the latest model in the scope. `other_objects` were counted by other models."""
-    water = find(folder, scope)
-    pools = pool((None, *piece) for run in water.runs for piece in _pieces(run, water, scope))
-    about = {"start": water.start, "end": water.end, "runs": [run.id for run in water.runs]}
-    if not pools:
+    """Of what was counted in the same way as the latest water. `other_objects` were not, for `other_reason`."""
+    selection, about = select(folder, scope)
+    about["runs"] = [run.id for run in selection.runs]
+    if not (pools := selection.pools(["counts", "sizes", "texts", *["cells"] * scope.corrected])):
         return about | {"objects": None, "classes": {}}
-    latest = pools[-1]
-    body = latest.report(folder, scope.corrected)
-    model = latest.part.model
+    *others, latest = pools
+    body = latest.body()
     return (
         about
         | {key: body[key] for key in _KEPT if key in body}
+        | {kind: {name: _row(row) for name, row in body.get(kind, {}).items()} for kind in ("classes", "groups")}
         | {
-            "classes": {name: _row(row, scope) for name, row in body["classes"].items()},
-            "groups": {name: _row(row, scope) for name, row in body.get("groups", {}).items()},
-            "seawater": latest.diluted,
-            "other_objects": sum(sum(other.window.tally.counts.values()) for other in pools[:-1]),
-            "correctable": folder.scheme(model).correction is not None,
-            "validated": model is not None and validated(folder.db, model),
+            "seawater": body["sampled_ml"] != body["volume_ml"],
+            "other_objects": int(sum(other.water["objects"].sum() for other in others)),
+            "other_reason": " or ".join(dict.fromkeys(_difference(other, latest) for other in others)) or None,
+            "correctable": latest.scheme.correction is not None,
+            "validated": validated(folder, latest.part.model),
         }
     )
 
 
 def series(folder: Folder, scope: Scope) -> Json:
     """A point for each step that has frames. A step without any has no point."""
-    water = find(folder, scope)
-    if not water.runs:
-        return {"start": water.start, "end": water.end, "step_s": None, "points": []}
-    step, decode = water.step_s(_MOST_CORRECTED_POINTS if scope.corrected else _MOST_POINTS), decoder(scope.corrected)
-    pools = pool(
-        ((run.source, round(window.start - run.amendment.shift_s, 3) // step), part, window)
-        for run in water.runs
-        for part, window in run.pools(water.start, water.end, step, decode)
-    )
-    points = []
-    for each in pools:
-        body, window = each.report(folder, scope.corrected), each.window
-        rows = body["classes"] | body.get("groups", {})
-        lat, lon = window.position or (None, None)
-        points.append(
-            {"start": window.start, "end": window.end, "lat": lat, "lon": lon, "sensors": window.means()}
-            | {key: body[key] for key in _KEPT if key in body}
-            | {"classes": {name: _row(rows[name], scope) for name in scope.classes if name in rows}}
-        )
-    return {"start": water.start, "end": water.end, "step_s": step, "points": points}
+    selection, about = select(folder, scope)
+    step_s, points = _step_s(selection, about, _MOST_CORRECTED_POINTS if scope.corrected else _MOST_POINTS), []
+    for pool in selection.pools(
+        ["counts", "texts", "fixes", *["cells"] * scope.corrected], step_s, names=scope.classes
+    ):
+        for row, ((start, end), position) in enumerate(
+            zip(pool.water[["start", "end"]].tolist(), pool.positions, strict=True)
+        ):
+            body, (lat, lon) = pool.body(row), position or (None, None)
+            points.append(
+                {"start": start, "end": end, "lat": lat, "lon": lon, "sensors": pool.sensors(row)}
+                | {key: body[key] for key in _KEPT if key in body}
+                | {"classes": {name: _row(each) for name, each in (body["classes"] | body.get("groups", {})).items()}}
+            )
+    return about | {"step_s": step_s, "points": sorted(points, key=itemgetter("end"))}
 
 
-def _pieces(run: Run, water: Water, scope: Scope) -> Iterator[tuple[StoredPart, Window]]:
-    first, last = run.extent or (0, 0)
-    pieces: Iterator[tuple[StoredPart, Window]]
-    if len(water.runs) == 1 and water.start <= first and last <= water.end:
-        # One whole run shows exactly what was published.
-        pieces = ((part, Window(first, last, tally)) for part, tally in run.totals().items())
-    else:
-        pieces = run.pools(water.start, water.end, math.inf, decoder(scope.corrected, scope.classes))
-    for part, window in pieces:
-        window.tally.shift_spectra(round(3 * math.log2(run.amendment.scale_factor)))
-        yield part, window
+def depth(folder: Folder, scope: Scope) -> Json:
+    """A profile of each chosen class in the water that `totals` has, and a section of the first. Counts are raw."""
+    (selection, about), names = select(folder, scope), scope.classes or [""]
+    if not (bin_m := selection.usual_bin_m(_MOST_DEPTH_BINS)) or not (
+        step_s := _step_s(selection, about, _MOST_COLUMNS)
+    ):
+        return {"bin_m": None}
+    sections = selection.pools(["counts"], step_s, bin_m, names[:1])
+    layers = [(pool.water["top_m"] // bin_m).astype(int) for pool in sections]
+    top, first = min(each.min() for each in layers), about["start"] // step_s
+    grid = np.full((math.ceil(about["end"] / step_s - first), max(each.max() for each in layers) - top + 1), np.nan)
+    for pool, own in zip(sections, layers, strict=True):
+        columns = np.clip((pool.water["start"] + 1e-4) // step_s - first, 0, len(grid) - 1).astype(int)
+        known = ~np.isnan(values := pool.concentrations(names[0] or ALL)[0])
+        grid[columns[known], own[known] - top] = values[known]
+    latest, profiles = selection.pools(["counts"], None, bin_m, names)[-1], {}
+    for name in names:
+        profile = np.full((3, grid.shape[1]), np.nan)
+        profile[:, (latest.water["top_m"] // bin_m).astype(int) - top] = latest.concentrations(name or ALL)
+        profiles[name] = dict(zip(("per_litre", "low", "high"), nulled(profile), strict=True))
+    section = {"of": names[0], "start": first * step_s, "step_s": step_s, "per_litre": nulled(grid)}
+    return {"bin_m": bin_m, "top_m": float(top * bin_m), "profiles": profiles, "section": section}
 
 
-def _row(row: Json, scope: Scope) -> Json:
+def _step_s(selection: Selection, about: Json, most: int) -> float | None:
+    if not selection.runs:
+        return None
+    least, window_s = (about["end"] - about["start"]) / most, max(run.window_s for run in selection.runs)
+    if (windows := window_s * max(1, math.ceil(least / window_s))) <= _STEPS_S[0] / 2 or windows == window_s:
+        return float(windows)
+    return next((step for step in _STEPS_S if step >= max(least, window_s)), _DAY_S * math.ceil(least / _DAY_S))
+
+
+def _difference(other: Pool, latest: Pool) -> str:
+    if other.part.run.source != latest.part.run.source:
+        return "another instrument saw"
+    if other.part.model != latest.part.model:
+        return "another model counted"
+    if other.part.recorded.method != latest.part.recorded.method:
+        return "were counted with other settings"
+    return "the model does not fit" if other.misfit else "the model fits"
+
+
+def _row(row: Json) -> Json:
     """The corrected figures, if they were asked for, take the place of the raw ones."""
-    shown: Json = {key: row[key] for key in ("count", "per_litre", "per_litre_95", "size_spectrum") if key in row}
-    if scope.corrected and (count := row.get("corrected_count")) is not None:
-        shown["count"], shown["per_litre"] = count, row["corrected_per_litre"]
-        if row["per_litre"] is not None:
-            shown["per_litre_95"] = _corrected_interval(row)
-    return shown
-
-
-def _corrected_interval(row: Json) -> list[float]:
-    """The corrected count's interval as a concentration, at least as wide as shedding makes the raw one."""
-    value, (low, high), (raw_low, raw_high) = row["corrected_per_litre"], row["corrected_count_95"], row["per_litre_95"]
-    if not value or not row["corrected_count"]:
-        return [0.0, raw_high]
-    per_count = value / row["corrected_count"]
-    if not row["per_litre"]:
-        return [low * per_count, high * per_count]
-    shift = value / row["per_litre"]
-    return [min(low * per_count, raw_low * shift), max(high * per_count, value + raw_high - row["per_litre"])]
+    corrected = row.get("corrected_count") is not None
+    shown = {key: row["corrected_" * corrected + key] for key in ("count", "per_litre", "per_litre_95")}
+    return shown | {key: row[key] for key in ["size_spectrum"] if key in row}

@@ -143,7 +143,7 @@ class Daemon:
         try:
             with Folder(self._data, ORIGINAL) as folder:
                 if (run := folder.run(*key)) and (
-                    bin_m := (run := dataclasses.replace(run, history=[])).snapshot.state.bin_m
+                    bin_m := (run := dataclasses.replace(run, history=[])).outline.state.bin_m
                 ):
                     collected.profiles[key] = profiles(run, bin_m, self._setup.settings.casts)
         except (sqlite3.Error, InputError, OSError) as error:

@@ -98,7 +98,7 @@ def _check(run: Run, statement: Statement) -> dict[str, Any]:
         )
     if not statement.volume_factor:
         return {}
-    if not (distinct("measured", "measured") or run.snapshot.state.frame_ml):
+    if not (distinct("measured", "measured") or run.outline.state.frame_ml):
         raise InputError(f"{run.name} has no volume to multiply. Give --volume-ml or --total-volume-ml.")
     # The operator will put the setting right too, live or when filling gaps, and the factor must end there.
     volumes = distinct("printf('%.9g', amount / exposures)", "measured AND exposures")

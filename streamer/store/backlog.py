@@ -131,21 +131,23 @@ class Backlog:
 
 
 def _keep_only_counts(changes: Changes) -> int:
+    """Except for the latest stretch with objects, whose last frame may yet be weighted."""
     weights = {s.first_sighting + n: weight.after for s, weight in changes.weights.items() for n in range(s.sightings)}
-    for number, water, _, verdict, _ in changes.objects:
+    kept = [each for each in changes.objects if each.water == changes.objects[-1].water and not changes.state.closed]
+    dropped = [each for each in changes.objects if not kept or each.water != kept[0].water]
+    for number, water, _, verdict, _ in dropped:
         kind = 0 if verdict.counted_as == UNKNOWN else best_class(verdict.top_classes) + 1
         weight = weights.get(number, 1.0)
         changes.water[water] = changes.water[water].plus(Water(water, 0, unstored={kind: (1, weight, weight**2)}))
-    count, changes.objects = len(changes.objects), []
-    return count
+    changes.objects = kept
+    return len(dropped)
 
 
 def _pool_stretches(changes: Changes) -> int:
     """New stretches of closed windows become long ones with no depth. Their gaps can then no longer be filled."""
     window, pools, pooled = changes.state.windows.open, dict[object, Water](), set()
-    for number in [
-        n for n in changes.water if changes.first_new <= n < ((window and window.first) or changes.state.stretches)
-    ]:
+    closed = range(changes.first_new, (window and window.first) or changes.state.stretches)
+    for number in sorted({n for n in changes.water if n in closed} - {each.water for each in changes.objects}):
         water = changes.water.pop(number)
         key = water.part, water.um_x, water.um_y, water.dilution, water.measured, water.start is None
         both = pools[key] = pools[key].plus(water) if key in pools else water.plus(water.blank())

@@ -93,7 +93,7 @@ class Keeper(ExitStack):
                     yield from objects.organisms(page)
 
     def _finals(self, run: Run) -> Iterator[Json]:
-        self._ended[run.id], state, parts = None, run.snapshot.state, run.parts
+        self._ended[run.id], state, parts = None, run.outline.state, run.parts
         if self.data:
             run.fill_cache()
         bin_m = self.settings.bin_m or state.bin_m

@@ -46,7 +46,7 @@ def _totals(run: Run, memory: RunMemory) -> LiveTotals:
     def pooled(tallies: Iterable[Tally]) -> list[Tally]:
         return [accumulated(tallies, lambda water: [water["unmeasured"]])]
 
-    segments, part, window = run.snapshot.segments, len(memory.parts), memory.state.windows.open
+    segments, part, window = run.outline.segments, len(memory.parts), memory.state.windows.open
     first = memory.state.stretches if window is None or window.first is None else window.first
     whole = (run.rollup(segment, "hours", PART_TABLES) for segment in segments)
     latest = (run.facts(segment).tally(WINDOW_TABLES) for segment in segments if segment.stop > first)

@@ -94,7 +94,7 @@ class _Plan:
 
     def tasks(self) -> Iterator[CropBatch]:
         """Batches of the pictures that the model has yet to see."""
-        for segment in self._run.snapshot.segments:
+        for segment in self._run.outline.segments:
             ids, objects = self._look_through(segment)
             batch, size = [], 0
             for crop in stored_crops(self._run.folder.db, ids):
@@ -123,7 +123,7 @@ class _Plan:
         counts, wanted = Counter(row[1] for row in rows), set()
         gone = {water for n, water, had, has in rows if had and not has and n not in seen}
         for water in read_water(db, run.id, segment.first, segment.stop):
-            part, scale = run.snapshot.parts[water.part - 1], run.amendment.scale(water.um_x)
+            part, scale = run.outline.parts[water.part - 1], run.amendment.scale(water.um_x)
             own = part.model == model.hash and not part.wrong_scale
             size = PixelSize(water.um_x * scale, water.um_y * scale) if water.um_x and water.um_y else None
             # A stretch of shed frames alone has no pixel size, and goes with its part.
@@ -145,7 +145,7 @@ class _Plan:
         return [n for n, water, _, has in rows if has and water in wanted and n not in seen], len(rows)
 
     def finish(self, now: float) -> Json:
-        run, model, state = self._run, self._model, self._run.snapshot.state
+        run, model, state = self._run, self._model, self._run.outline.state
         covered, kept = Ranges(), Counter[str]()
         for number, objects, own, why in self._stretches:
             if why := why or (_PICTURES_GONE if number <= self._gone_until and not own else None):
@@ -176,7 +176,7 @@ class _Plan:
             | {
                 "missing": self._missing,
                 "misfit": misfit,
-                "growing": not state.closed and run.snapshot.parts[-1].model != model.hash,
+                "growing": not state.closed and run.outline.parts[-1].model != model.hash,
             }
         )
 
@@ -186,5 +186,5 @@ def _named(run: Run) -> int:
 
 
 def _changed(before: Run, after: Run) -> int:
-    names = ([run.counted_as(run.facts(each)) for run in (before, after)] for each in before.snapshot.segments)
+    names = ([run.counted_as(run.facts(each)) for run in (before, after)] for each in before.outline.segments)
     return sum(int((old != new).sum()) for old, new in names)

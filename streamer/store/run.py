@@ -68,7 +68,7 @@ class ShownPart:
         return {"model": self.model, "software": software, "settings": text(settings), "amendments": amended}
 
 
-class _Snapshot(NamedTuple):
+class _Outline(NamedTuple):
     state: RunState
     parts: list[Part]
     recounts: list[Recount]
@@ -107,11 +107,11 @@ class Run:
         return self.recorded_start + self.amendment.shift_s, self.recorded_end + self.amendment.shift_s
 
     @cached_property
-    def snapshot(self) -> _Snapshot:
+    def outline(self) -> _Outline:
         with _transaction(db := self.folder.db):
             (state,) = db.execute("SELECT state FROM runs WHERE id = ?", (self.id,)).fetchone()
             segments = [Segment(*row[1:]) for row in db.execute("SELECT * FROM segments WHERE run_id = ?", (self.id,))]
-            found = vars(self)["snapshot"] = _Snapshot(
+            found = vars(self)["outline"] = _Outline(
                 msgspec.json.decode(state, type=RunState),
                 read_parts(db, self.id),
                 [recount.standing(db, self.id) for recount in self.recounts],
@@ -128,7 +128,7 @@ class Run:
     @property
     def frame_ml(self) -> float | None:
         """The volume of each frame that has none of its own."""
-        state, amendment = self.snapshot.state, self.amendment
+        state, amendment = self.outline.state, self.amendment
         if amendment.total_volume_ml:
             return amendment.total_volume_ml / max(state.span, 1)
         return None if amendment.volume_ml else amendment.frame_ml or state.frame_ml
@@ -136,13 +136,13 @@ class Run:
     @cached_property
     def parts(self) -> list[ShownPart]:
         """Reclassifying joins the recorded parts that now have the same model and settings."""
-        water = joined([self._rollup(segment, "hours", ()) for segment in self.snapshot.segments]).water
+        water = joined([self._rollup(segment, "hours", ()) for segment in self.outline.segments]).water
         found: dict[object, tuple[Part, list[int]]] = {}
         for piece in dict.fromkeys(
             water["part"][np.lexsort((water["number"], water["part"] // _RECOUNTS))].astype(int).tolist()
         ):
             number, recount = divmod(piece, _RECOUNTS)
-            part = self.snapshot.parts[number - 1]
+            part = self.outline.parts[number - 1]
             part = Part(self.recounts[recount - 1].model, part.settings) if recount else part
             key = (part.method, part.wrong_scale) if self.recounts else number
             found[key] = part, [*found.get(key, (part, []))[1], piece]
@@ -182,11 +182,11 @@ class Run:
             return None
 
         def make() -> Arrays:
-            tallies = (self.rollup(segment, "hours", ["evidence"]) for segment in self.snapshot.segments)
+            tallies = (self.rollup(segment, "hours", ["evidence"]) for segment in self.outline.segments)
             own = accumulated((tally.take(tally.water["part"] == part.number) for tally in tallies), lambda water: ())
             return {"mix": correction.mix(own.tables["evidence"])}
 
-        stamps = blake2b(text([segment.stamp for segment in self.snapshot.segments]).encode()).hexdigest()
+        stamps = blake2b(text([segment.stamp for segment in self.outline.segments]).encode()).hexdigest()
         return Mix(*self._cached(f"mix{part.number}", stamps, make)["mix"])
 
     @cached_property
@@ -197,7 +197,7 @@ class Run:
             " WHERE run_id = ? AND number < ? AND deepest_m IS NOT NULL ORDER BY number"
         )
         rows = np.array(
-            self.folder.db.execute(query, (self.id, self.snapshot.state.stretches)).fetchall(), float
+            self.folder.db.execute(query, (self.id, self.outline.state.stretches)).fetchall(), float
         ).reshape(-1, 5)
         places = np.unique(rows[:, 1:3], axis=0, return_inverse=True)[1].ravel()
         order = np.argsort(places, kind="stable")
@@ -206,7 +206,7 @@ class Run:
         return rows[:, 0], before + 1, first * (-1) ** before
 
     def fill_cache(self, only_latest: bool = False) -> None:
-        for segment in self.snapshot.segments[-3:-1] if only_latest else self.snapshot.segments:
+        for segment in self.outline.segments[-3:-1] if only_latest else self.outline.segments:
             for kind in ROLLUPS:
                 self._rollup(segment, kind, ())
         for part in () if only_latest else self.parts:
@@ -220,8 +220,8 @@ class Run:
         return replace(tally, water=water)
 
     def _piece(self, water: int, part: int) -> int:
-        recorded = self.snapshot.parts[part - 1]
-        for place, recount in reversed(list(enumerate(self.snapshot.recounts, 1))):
+        recorded = self.outline.parts[part - 1]
+        for place, recount in reversed(list(enumerate(self.outline.recounts, 1))):
             if water in recount.covered:
                 return part * _RECOUNTS + place * (recount.model != recorded.model or bool(recorded.wrong_scale))
         return part * _RECOUNTS
@@ -240,7 +240,7 @@ class Run:
             stretches, sightings = self._read(segment)
             return _arrays(stretches) | {"sightings": (sightings.view(np.uint8),)}
 
-        if self.snapshot and segment.first in self._held:
+        if self.outline and segment.first in self._held:
             return self._held[segment.first]
         arrays = self._cached(f"{segment.first}.facts", segment.stamp, make)
         sightings = arrays.pop("sightings")[0].view(SIGHTING)
@@ -249,7 +249,7 @@ class Run:
     def _tally(self, arrays: Arrays) -> Tally:
         tables = {name: Sums(*each) for name, each in arrays.items() if name != "water"}
         return Tally(
-            arrays["water"][0].view(WATER), tables, [_GONE, *self.snapshot.state.texts] if "texts" in tables else ()
+            arrays["water"][0].view(WATER), tables, [_GONE, *self.outline.state.texts] if "texts" in tables else ()
         )
 
     def _cached(
@@ -262,7 +262,7 @@ class Run:
     def _reading(self) -> tuple[str, str]:
         """What tells this way of reading the run from others: a file's name, and a stamp for all else."""
         view = "-amended" * bool(self.history) + "".join(f"-{recount.model}" for recount in self.recounts[-1:])
-        return view, text([__version__, WATER.names, SIGHTING.names, self.amendment, self.snapshot.recounts])
+        return view, text([__version__, WATER.names, SIGHTING.names, self.amendment, self.outline.recounts])
 
     def _read(self, segment: Segment) -> Facts:
         query = (

@@ -118,7 +118,7 @@ class Selection:
         return next((size for size in _HEIGHTS_M if height < size * most), _HEIGHTS_M[-1])
 
     def sensor_names(self) -> list[str]:
-        texts = (text for run in self._overlapping() for text in run.snapshot.state.texts)
+        texts = (text for run in self._overlapping() for text in run.outline.state.texts)
         return sorted({name for kind, name in texts if kind == "sensors"} - {"depth_m"})
 
     def each_bin(self, by: By, bin_s: float | None = None, tables: Collection[str] = USUAL_TABLES) -> Iterator[Bin]:
@@ -145,7 +145,7 @@ class Selection:
         if bin_s and by in ("time", "depth") and bin_s < run.window_s:
             raise InputError(f"--bin-s is less than the {run.window_s:g} s windows of {run.name}.")
         bin_s = (bin_s or run.window_s) if by == "time" else bin_s if by == "depth" else None
-        bin_m = (self.query.bin_m or run.snapshot.state.bin_m or _USUAL_M) if by == "depth" else None
+        bin_m = (self.query.bin_m or run.outline.state.bin_m or _USUAL_M) if by == "depth" else None
         casts = self.query.casts if by == "depth" else "all"
         at_stations = by in ("time", "station") or bool(self.query.stations)
         keys = self._keys(bin_s, at_stations, casts == "each", bin_m)
@@ -199,7 +199,7 @@ class Selection:
             stretches, sightings = run.facts(segment)
             return Facts(stretches, sightings[self._chosen(stretches.water)[sightings["row"]] & (sightings["id"] > 0)])
 
-        for segment in run.snapshot.segments[:: -1 if newest_first else 1]:
+        for segment in run.outline.segments[:: -1 if newest_first else 1]:
             if self._touched(run.rollup(segment, "hours", ()).water):
                 yield partial(read, segment)
 
@@ -253,7 +253,7 @@ class Selection:
         casts: Callable[[Collection[str]], Iterator[Tally]] | None = None,
     ) -> Tally:
         def tallies(run: Run) -> Iterator[Tally]:
-            found = (self._read(run, segment, tables, keys, bin_m) for segment in run.snapshot.segments)
+            found = (self._read(run, segment, tables, keys, bin_m) for segment in run.outline.segments)
             for tally in casts(tables) if casts else filter(None, found):
                 yield tally.take(self._chosen(tally.water)).settled(run.frame_ml)
 
@@ -301,21 +301,21 @@ class Selection:
 
     def _casts(self, run: Run, bin_m: float, bin_s: float | None) -> Any:
         """How to read a run if casts or fractions of a metre are wanted, which no roll-up keeps."""
-        casts, snapshot, query = self.query.casts, run.snapshot, self.query
+        casts, outline, query = self.query.casts, run.outline, self.query
         if casts == "all" and not bin_m % 1:
             return None
-        if bin_m % 1 and not (snapshot.state.bin_m and round(bin_m / snapshot.state.bin_m, 9) % 1 == 0):
+        if bin_m % 1 and not (outline.state.bin_m and round(bin_m / outline.state.bin_m, 9) % 1 == 0):
             raise InputError(
                 f"{run.name} was not counted with --bin-m {bin_m:g}, which fractions of a metre need."
                 " Give whole metres, or process it again."
             )
         first, last = run.extent or (0, 0)
         whole = not (bin_s or query.stations or run.amendment.excluded) and query.start <= first and last <= query.end
-        whole = whole and bin_m == snapshot.state.bin_m and sum(len(p.pieces) for p in run.parts) <= len(snapshot.parts)
+        whole = whole and bin_m == outline.state.bin_m and sum(len(p.pieces) for p in run.parts) <= len(outline.parts)
 
         def tallies(tables: Collection[str]) -> Iterator[Tally]:
             (numbers, own_casts, directions), earlier = run.casts, 0
-            for segment in (*snapshot.pooled, *snapshot.segments):
+            for segment in (*outline.pooled, *outline.segments):
                 water = (tally := self._tally(run, run.facts(segment), tables)).water
                 if segment.first < 0:
                     known = np.ones(len(water), bool)
@@ -326,7 +326,7 @@ class Selection:
                     places = np.searchsorted(numbers, water["number"][known])
                     water["cast"][known], water["direction"][known] = own_casts[places] + earlier, directions[places]
                     known |= np.isnan(water["top_m"])
-                    lacking = not snapshot.pooled and (water["processed"] * ~known).any()
+                    lacking = not outline.pooled and (water["processed"] * ~known).any()
                 if lacking:
                     raise InputError(
                         f"{run.name} was counted by streamer 0.1.0, which kept casts and fractions of a metre only as"

@@ -9,7 +9,7 @@ from water import crop, water
 from streamer.base.config import Settings
 from streamer.base.errors import InputError
 from streamer.base.wire import Header, Message
-from streamer.counting.describe import Task, describe
+from streamer.counting.describe import CROPS_AT_ONCE, Task, describe
 from streamer.counting.describer import Describer
 from streamer.counting.engine import Engine
 from streamer.counting.prefetch import prefetch
@@ -80,3 +80,14 @@ def test_a_file_that_kept_its_pixels_reads_like_its_bytes(dtype):
     page = cv2.merge([water(n).astype(dtype) for n in range(3)])
     file = Encoded.of(page[10:50, 20:90])
     assert crop_pixels(file).tolist() == crop_pixels(bytes(file)).tolist()
+
+
+@pytest.mark.parametrize(("crop_s", "size"), [(0.7, 1), (0.04, 7), (1e-6, CROPS_AT_ONCE)])
+def test_a_slow_classifier_gets_small_batches_so_that_frames_do_not_wait_behind_one(monkeypatch, crop_s, size):
+    monkeypatch.setattr("streamer.counting.describer._timed", lambda tasks, model: (tasks, crop_s * len(tasks)))
+    with closing(Describer(None, workers=1, eager=True)) as describer:
+        sizes = []
+        for _ in range(3):
+            describer.submit([None] * describer.batch_size, lambda batch: sizes.append(len(batch)))
+            describer.collect(wait=True)
+    assert sizes == [1, size, size]

@@ -147,3 +147,25 @@ def test_the_webhook_is_tried_until_it_answers_and_its_address_is_not_stored(ben
         hook.shutdown()
     assert posts == [("/secret", raised)] * len(posts) and len(posts) > 1
     assert 'secret"' not in query(bench.data, "SELECT settings FROM starts")[0][0] + bench.log()
+
+
+def test_an_alert_that_is_up_at_a_restart_is_raised_once_and_cleared_once_and_stays_acknowledged(bench):
+    (settings := bench.folder / "a.toml").write_text("silence_s = 999\n[[alerts]]\nabove_per_litre = 10\nover_s = 10")
+    bench.start(settings)
+    camera = bench.camera()
+    camera.send(message("rois", 0, *[b""] * 50, volume_ml=1000, time=0))
+    camera.send(message("end", 1))
+    raised = bench.alert("abundance")
+    bench.until("status", lambda body: body["alerts"])
+    assert bench.api("/api/acknowledge", {key: raised[key] for key in ("kind", "subject", "time")})[0] == 200
+    assert bench.stop() == 0
+    bench.start(settings)
+    for _ in range(2):
+        assert [(each["time"], each["acknowledged"]) for each in bench.until("status")["alerts"]] == [
+            (raised["time"], True)
+        ]
+    camera.await_subscriber()
+    camera.send(message("rois", 0, volume_ml=100_000, time=100, run="next"))
+    camera.send(message("end", 1, run="next"))
+    bench.alert("abundance", "cleared")
+    assert query(bench.data, "SELECT kind, state FROM alerts") == [("abundance", "raised"), ("abundance", "cleared")]

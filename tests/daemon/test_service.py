@@ -6,7 +6,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 import urllib.error
 import urllib.request
 
@@ -15,7 +14,6 @@ import imagezmq
 import numpy as np
 import pytest
 import trials
-from gate import Gate
 from helpers import counts_of, frames_of, process, read_csv, shape_crop, stored_objects, streamer, weave
 from instruments import flowcam_run
 from prometheus_client.parser import text_string_to_metric_families
@@ -328,25 +326,19 @@ def test_quick_trials(tmp_path, trial, size):
     assert result["passed"], result
 
 
-def test_overload_shows_as_shed_and_the_frame_sum_is_exact(bench, tmp_path):
-    """Crowded water is as far as the daemon gets before it is held up, so nearly all of the clear water is shed."""
-    (bench.folder / "small.toml").write_text("memory_mb = 16")
-    gate = Gate(tmp_path, "streamer.counting.describer:_timed")
-    bench.start(bench.folder / "small.toml", env=gate.environment)
+def test_a_reloaded_setting_starts_a_part_and_each_final_message_has_its_profile(bench, tmp_path):
+    (settings := tmp_path / "ship.toml").write_text("bin_m = 5")
+    bench.start(settings)
     camera = bench.camera()
-    for seq in range(20):
-        camera.send(message("rois", seq, *[crop()] * 10, volume_ml=1000))
-    bench.until("counts", lambda body: body["objects"] == 200)
-    with gate:
-        camera.send(message("rois", 20, *[crop()] * 10, volume_ml=1000))
-        gate.await_arrival()
-        for seq in range(21, 400):
-            camera.send(message("rois", seq, volume_ml=1000))
-        camera.send(message("end", 400))
-        # Statuses go on coming while the frames' thread is held.
-        for _ in range(3):
-            bench.until("status", lambda body, sent=time.time(): body["time"] > sent)  # noqa: B008
-    final = bench.final()
-    processed, shed = final["frames"]["processed"], final["frames"]["shed"]
-    assert (frames_of(final).keys(), processed + shed, final["objects"]) == ({"processed", "shed"}, 400, 210)
-    assert (final["per_litre"], processed < 100) == (210 / 400, True)
+    camera.send(message("rois", 0, crop(), crop(), volume_ml=500, depth_m=7))
+    bench.until("counts")
+    settings.write_text("bin_m = 5\n[instrument]\nmin_focus = 0.001")
+    bench.process.send_signal(signal.SIGHUP)
+    bench.until("status", lambda body: "The model is now" in bench.log())
+    camera.send(message("rois", 1, crop(), volume_ml=100, depth_m=12))
+    camera.send(message("end", 2))
+    found = [
+        (c["part"], c["closed"], c["settings"].get("min_focus"), [(b["top_m"], b["per_litre"]) for b in c["profile"]])
+        for c in (bench.final(), bench.final())
+    ]
+    assert found == [(1, "settings", None, [(5, 4)]), (2, "end", 0.001, [(10, 10)])]

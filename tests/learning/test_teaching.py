@@ -10,6 +10,7 @@ from helpers import counts_of, play, refusal, shape_crop, streamer
 from lessons import fill
 from rig import message
 
+from streamer.api import DataFolder
 from streamer.base.errors import InputError
 from streamer.base.pixel_size import PixelSize
 from streamer.classifier.graph import Graph
@@ -309,3 +310,16 @@ def test_another_instruments_pictures_get_a_fresh_model(tmp_path, model):
     new, result = teach(tmp_path, model)
     assert (new.card.classes, result["new"]["accuracy"]) == (sorted(kinds[:3]), 1)
     assert "most crops differ in size or optics" in result["notes"][0]
+
+
+def test_pixels_that_are_not_square_give_everyone_the_classifiers_picture(bench, model):
+    crops = [crop[::2] for crop in crops_of(["ring"] * 12 + ["rod"] * 12, 3)]
+    sent = [message("rois", n, encode(crop), um_per_px=[2, 4], volume_ml=1) for n, crop in enumerate(crops)]
+    first, data = play(sent, model, bench.data).objects[0], DataFolder(bench.data)
+    picture = data.picture(data.objects()["object_id"][0])
+    (verdict,) = model.classify([picture], [measure(picture)])
+    assert (picture.shape, verdict.label, verdict.probability) == ((90, 90), "ring", first.probability)
+    bench.view()
+    assert crop_pixels(bench.api("/api/crop?id=1")[1]).tolist() == picture.tolist()
+    annotations.give_labels(bench.data, dict.fromkeys(range(1, 11), "hoop"), "picked")
+    assert "hoop" in streamer("teach", bench.data, "--json").stdout

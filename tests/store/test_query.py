@@ -57,7 +57,7 @@ def test_long_steps_are_read_from_roll_ups_alone(data, monkeypatch):
     monkeypatch.delattr(Run, "_facts")
     with Folder(data[0]) as folder:
         selection = Selection(folder, Query())
-        assert len(folder.runs()[0].snapshot.segments) == 5
+        assert len(folder.runs()[0].outline.segments) == 5
         assert [len(selection.pools(["counts"], *bins)[0]) for bins in ((3600,), (21_600, 2))] == [8, 4]
 
 

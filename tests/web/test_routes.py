@@ -1,10 +1,13 @@
+import re
+
 import cv2
 import numpy as np
 import pytest
-from helpers import START, play, read_csv
+from helpers import START, live, play, read_csv
 from rig import frame, message, rig
 from water import crop, drifting, water
 
+from streamer.base.text import figure
 from streamer.classifier.model import load_model
 from streamer.store import annotations
 
@@ -164,3 +167,24 @@ def test_a_swap_holds_after_a_restart_until_it_is_rolled_back(bench, shapes_mode
     bench.api("/api/rollback", {})
     bench.until("status", lambda body: body["model"] is None)
     assert get(bench, "models")["can_roll_back"] is False
+
+
+def test_all_runs_of_a_source_have_one_figure_on_the_page_and_in_its_report(bench, shapes, model):
+    rod = (shapes / "rod/0.png").read_bytes()
+    for run, each, shed in (("dense", 9, range(2, 18)), ("thin", 1, ())):
+        sent = [message("rois", n, *[rod] * each, run=run, time=START + n, volume_ml=10) for n in range(20)]
+        live(sent, model, bench.data, shed)
+    bench.view()
+    # Without the weights it would be 233.
+    row = get(bench, "totals?source=cam")["classes"]["rod"]
+    report = re.sub(r"(<[^>]+>|\s)+", " ", get(bench, "download?source=cam&format=report").decode())
+    assert (row["count"], row["per_litre"]) == (56, 500)
+    assert " rod 56 500 {} to {} ".format(*map(figure, row["per_litre_95"])) in report
+
+
+def test_runs_that_one_model_did_not_fit_are_pooled_whatever_the_reason(bench):
+    sent = [message("rois", 0, crop(), run=str(size), um_per_px=size, volume_ml=10) for size in (0.5, 20)]
+    assert len({body["misfit"] for body in play(sent, load_model("flowcam"), bench.data).finals}) == 2
+    bench.view()
+    totals = get(bench, "totals?source=cam")
+    assert [totals[key] for key in ("objects", "per_litre", "other_objects", "other_reason")] == [2, 100, 0, None]

@@ -78,7 +78,7 @@ class AuditQueue:
         places = [
             (part, segment, int(water["objects"][water["part"] == part.number].sum()))
             for part in parts
-            for segment in part.run.snapshot.segments
+            for segment in part.run.outline.segments
             for water in [part.run.rollup(segment, "hours", ()).water]
         ]
         drawn: dict[int, None] = {}

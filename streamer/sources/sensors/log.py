@@ -20,7 +20,7 @@ _MOST_LIVE_READINGS = 200_000
 _DEFAULT_LATITUDE = 45.0
 
 
-class _Series:
+class _Readings:
     def __init__(self, names: Sequence[str]) -> None:
         self.times = array("d")
         self.columns = {name: array("d") for name in names}
@@ -51,7 +51,7 @@ class SensorLog:
     def __init__(self, settings: Sensors, live: bool = False) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._positions, self._water = _Series(("lat", "lon")), _Series(settings.tsg_columns)
+        self._positions, self._water = _Readings(("lat", "lon")), _Readings(settings.tsg_columns)
         self._problems: Counter[str] = Counter()
         self._ports: list[Port] = []
         self.heard: dict[str, float] = {}  # the monotonic time of each sensor's last good reading
@@ -114,7 +114,7 @@ class SensorLog:
             header.notes += ("depth is from pressure at latitude 45, which errs by 0.3% at most: give --latitude",)
         header.depth_m = round(-float(gsw.z_from_p(pressure, latitude)), 4) + 0.0
 
-    def _listen(self, address: str, series: _Series, live: bool) -> None:
+    def _listen(self, address: str, series: _Readings, live: bool) -> None:
         # The NMEA library is slow to import, and most runs have no sensors.
         from streamer.sources.sensors import lines
 

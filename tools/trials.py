@@ -110,14 +110,15 @@ def disk_full(folder: Path) -> Json:
         before = count_up_to(0, 10)
         daemon.rlimit(resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))
         during = count_up_to(10, 30)
-        bench.alert("not-stored")
         rows_during = query(bench.data, "SELECT count(*) FROM objects")[0][0]
         daemon.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        bench.alert("not-stored", "cleared")
-        after = bench.until("counts")
+        after = bench.until("counts", lambda body: body["stored"])
+        bench.until("status", lambda body: all(alert["kind"] != "not-stored" for alert in body["alerts"]))
+        alerts = [body["state"] for body in bench.topic("alert") if body["kind"] == "not-stored"]
         rows = query(bench.data, "SELECT (SELECT count(*) FROM objects), (SELECT count(*) FROM pictures)")[0]
     seen = [[body["objects"], body["stored"]] for body in (before, during, after)]
     passed = seen == [[20, True], [60, False], [60, True]] and (rows_during, *rows) == (20, 60, 60)
+    passed = passed and alerts == ["raised", "cleared"]
     return {"objects_and_stored": seen, "rows_while_full": rows_during, "rows_after": rows[0], "passed": passed}
 
 

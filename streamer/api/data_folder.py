@@ -30,9 +30,8 @@ class DataFolder:
         with self._select(choice) as selection:
             schema, batches = counts.table(selection, selection.query.binning("run"))
             table = pa.Table.from_batches(batches, schema).to_pandas()
-        return table.assign(
-            **{name: pd.to_datetime(table[name], utc=True, format="ISO8601") for name in ("start", "end")}
-        )
+        times = {name: pd.to_datetime(table[name], utc=True, format="ISO8601") for name in ("start", "end")}
+        return table.assign(**times)
 
     def objects(self, choice: Query | None = None) -> pd.DataFrame:
         """A row for each object. Millions may not fit in memory: see `object_pages`."""

@@ -55,12 +55,8 @@ def _crop(given: Image | str | Path) -> Image:
         except InputError as error:
             raise InputError(f"{given}: {error}.") from error
     image = np.asarray(given)
-    if (
-        image.dtype not in (np.uint8, np.uint16)
-        or not image.size
-        or image.shape[2:] not in ((), (3,))
-        or image.ndim < 2
-    ):
+    is_picture = image.size and image.ndim >= 2 and image.shape[2:] in ((), (3,))
+    if image.dtype not in (np.uint8, np.uint16) or not is_picture:
         raise InputError(
             f"A crop must be grey or RGB pixels of uint8 or uint16, not {image.dtype} of shape {image.shape}."
             " Give a list of crops, even for one."

@@ -109,9 +109,8 @@ def _perform(token: str, shared: bytes, job: bytes) -> tuple[str, Any]:
     if getattr(_own, "token", None) != token:
         _own.shared, _own.token = pickle.loads(shared), token
     worker, (function, *arguments) = get_worker(), pickle.loads(job)
-    result = function(
-        *(_own.shared if a is ... else Path(worker.local_directory) if a is Path else a for a in arguments)
-    )
+    folder = Path(worker.local_directory)
+    result = function(*(_own.shared if a is ... else folder if a is Path else a for a in arguments))
     return worker.address, str(result) if isinstance(result, Path) else result
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from streamer.base.errors import InputError
+from streamer.base.errors import InputError, refuse
 from streamer.base.pixel_size import PixelSize
 
 DEFAULT_FEED = "tcp://127.0.0.1:5550"
@@ -128,8 +128,7 @@ def stated(values: Struct) -> dict[str, Any]:
 def load(path: Path | None, flags: dict[str, Any]) -> Settings:
     """Settings from a file and from flags, which win. Raises one error that lists every problem."""
     settings, problems = read(path, flags)
-    if problems:
-        raise InputError("\n".join(problems))
+    refuse(problems)
     return settings
 
 

@@ -20,7 +20,12 @@ Buffer = bytes | memoryview
 
 # How many of a crop's likeliest classes are kept.
 TOP_CLASSES = 5
-UNKNOWN = "unknown"
+UNKNOWN, UNIDENTIFIED = "unknown", "unidentified"
+
+
+def as_class(label: str) -> str:
+    """People's "unknown" is a class to learn. The model keeps that name for what it does not know itself."""
+    return UNIDENTIFIED if label == UNKNOWN else label
 
 
 class Box(NamedTuple):

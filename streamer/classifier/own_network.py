@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from streamer.base import config
-from streamer.base.errors import InputError
+from streamer.base.errors import InputError, refuse
 from streamer.base.records import Floats, Image
 from streamer.classifier.canvas import shape_features
 from streamer.classifier.descriptors import Features
@@ -45,8 +45,7 @@ def read_description(path: Path) -> tuple[NetworkInput, bytes]:
         problems.append(f'{path}: name the ONNX file, as in network = "mine.onnx".')
     if any(np.size(v) not in (1, described.channels) for v in (described.mean, described.std)):
         problems.append(f"{path}: mean and std need one number, or one for each channel.")
-    if problems:
-        raise InputError("\n".join(problems))
+    refuse(problems)
     return described, (path.parent / described.network).read_bytes()
 
 

@@ -61,9 +61,7 @@ def view(data: Path, http: str, model: str | None) -> None:
     """Open a data folder in the dashboard, with no feed, until Ctrl-C."""
     from streamer.daemon.viewer import serve
 
-    stopped: list[bool] = []
-    options.on_stop(lambda: stopped.append(True))
-    serve(data, http, model, lambda: bool(stopped))
+    serve(data, http, model, options.stop_wanted())
 
 
 def _speed(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
@@ -120,7 +118,5 @@ def watch(address: str, as_json: bool, secret_key: str | None, server_key: str |
     from streamer.base.sockets import subscription
     from streamer.cli import monitor
 
-    stopped: list[bool] = []
-    options.on_stop(lambda: stopped.append(True))
     with subscription(address, ("counts", "status", "alert", "window"), secret_key, server_key) as receive:
-        monitor.show(receive, address, as_json, lambda: bool(stopped))
+        monitor.show(receive, address, as_json, options.stop_wanted())

@@ -141,7 +141,7 @@ analysis = together(
     head,
     click.option("--workers", type=int, help="Processes that classify.  [default: 1; for `process`, each core]"),
     click.option("--window-s", type=float, help="Length of a time window.  [default: 10]"),
-    click.option("--bin-m", type=float, help="Also tally by depth, in bins of this height."),
+    click.option("--bin-m", type=float, help="Give each run's final counts by depth too, in bins of this height."),
     click.option(
         "--casts",
         type=click.Choice(get_args(Casts)),
@@ -180,3 +180,9 @@ def on_stop(stop: Callable[[], None]) -> None:
     """Call `stop` at Ctrl-C or SIGTERM, and not in the middle of a step."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop())
+
+
+def stop_wanted() -> Callable[[], bool]:
+    asked: list[bool] = []
+    on_stop(lambda: asked.append(True))
+    return lambda: bool(asked)

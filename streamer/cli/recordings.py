@@ -43,9 +43,8 @@ def _messages(sources: Sequence["Source"]) -> Iterator["Message"]:
     if not any(source.live for source in sources):
         return messages
     # A camera has no end, so Ctrl-C ends the run and its counts are still printed.
-    stopped: list[bool] = []
-    options.on_stop(lambda: stopped.append(True))
-    return iter(lambda: None if stopped else next(messages, None), None)
+    stopped = options.stop_wanted()
+    return iter(lambda: None if stopped() else next(messages, None), None)
 
 
 def _states_workers(config: Path | None) -> bool:
@@ -90,9 +89,8 @@ def process(
 
     from streamer.base.records import Organism
     from streamer.base.workers import cores
-    from streamer.counting.recorder import Output
     from streamer.daemon import setup
-    from streamer.daemon.alerts.board import Board, about_run
+    from streamer.daemon.alerts.board import Board, about_runs
     from streamer.exports import sheets
     from streamer.store import process_runs
     from streamer.store.process import Keeper
@@ -106,21 +104,17 @@ def process(
         sensors = settings.sensors
         names = tuple(map(_anywhere, names))
         sensors.nmea, sensors.tsg = list(map(_anywhere, sensors.nmea)), list(map(_anywhere, sensors.tsg))
-    sources, conditions = _sources(names, settings, flags), {}
+    sources, conditions = _sources(names, settings, flags), dict[Any, str]()
     with ExitStack() as stack:
         write_objects = stack.enter_context(sheets.csv_file(objects, Organism._fields)) if objects else None
         write_profile = stack.enter_context(sheets.csv_file(profile, sheets.PROFILE_COLUMNS)) if profile else None
-
-        def on_output(output: Output) -> None:
-            conditions.update({(kind, about_run(key)): text for (kind, key), text in output.conditions.items()})
-
-        keeper = stack.enter_context(Keeper(settings, model, data, on_output))
+        keeper = stack.enter_context(Keeper(settings, model, data, lambda output: conditions.update(output.conditions)))
         board, by_run = Board(keeper.folder.alerts(only_up=True)), process_runs.suits(sources, settings, dask)
         finals = process_runs.count_runs(keeper, sources, dask) if by_run else keeper.count(_messages(sources))
         for counts in stack.enter_context(closing(finals)):
             if "misfit" in counts:
-                conditions["model-misfit", about_run((counts["source"], counts["run"]))] = counts["misfit"]
-            if alerts := board.raise_all(conditions):
+                conditions["model-misfit", (counts["source"], counts["run"])] = counts["misfit"]
+            if alerts := board.raise_all(about_runs(conditions)):
                 keeper.store.write((), alerts)
             if settings.bin_m and not counts.get("profile"):
                 log.warning(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamer.base.errors import InputError
+from streamer.base.errors import refuse
 from streamer.base.text import parse_duration, printable
 from streamer.cli import options
 
@@ -68,8 +68,7 @@ def amend(data: Path, names: tuple[str, ...], every: bool, note: str | None, as_
     problems: list[str] = []
     given = {name: value for name, value in flags.items() if value is not None}
     statement = config.convert(given, Statement, "", problems)
-    if problems:
-        raise InputError("\n".join(re.sub(r"^\w+", lambda m: f"--{m[0]}".replace("_", "-"), p) for p in problems))
+    refuse([re.sub(r"^\w+", lambda m: f"--{m[0]}".replace("_", "-"), p) for p in problems])
     shown = None
     if given or note is not None:
         upgrade(data)
@@ -140,7 +139,9 @@ def reclassify(
         if body["misfit"]:
             click.echo(f"  They have labels, but all count as unknown: {body['misfit']}")
         if body["growing"]:
-            click.echo("  The run is open. If it grows, it shows its earlier results until it is reclassified again.")
+            click.echo(
+                "  The run is open. What it counts from now on has its own model's names until it is reclassified."
+            )
     if not as_json:
         click.echo(f"In all, by model {model.hash}: {_recounted(total)}")
 

@@ -297,10 +297,8 @@ class Engine:
             self._close(next(iter(self._runs)), "crowded")
         memory, known = recorder.memory, self._offline and bool(recorder.memory.ledger.boots)
         overrides = rerun.clock_for(memory, instrument) if known else Overrides(instrument, memory.state.clock_shift_s)
-        resumed, unchecked = (
-            known and (memory.state.closed != "end" or bool(memory.gaps)),
-            {"settings", "time"} if known else set(),
-        )
+        resumed = known and (memory.state.closed != "end" or bool(memory.gaps))
+        unchecked = {"settings", "time"} if known else set()
         self._runs[key] = _OpenRun(recorder, overrides, copy.deepcopy(memory.ledger), now, resumed, unchecked)
         return self._runs[key]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from streamer.base.records import Buffer, Image, Json, Organism, Verdict
@@ -95,6 +96,16 @@ class Counted(NamedTuple):
     organism: Organism
     verdict: Verdict
     picture: Image | Buffer | None  # our own crop's pixels, or the instrument's file
+
+    @property
+    def picture_bytes(self) -> int:
+        return (
+            0
+            if self.picture is None
+            else self.picture.size
+            if isinstance(self.picture, np.ndarray)
+            else len(self.picture)
+        )
 
 
 class StandIn(NamedTuple):

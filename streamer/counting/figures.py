@@ -101,11 +101,8 @@ class Figures:
     @cached_property
     def columns(self) -> dict[str, Floats]:
         """Each is (rows, names and ALL), with NaN for no data."""
-        classes, water, places = (
-            self.scheme.classes,
-            self.water,
-            {name: n for n, name in enumerate(self.scheme.classes)},
-        )
+        classes, water = self.scheme.classes, self.water
+        places = {name: n for n, name in enumerate(classes)}
         members = np.zeros((len(self.names) + 1, len(classes)))
         for row, name in enumerate([*self.names, ALL]):
             members[row, [places[member] for member in self.scheme.members(name)]] = 1
@@ -147,9 +144,8 @@ class Figures:
         }
         if volume and (without := int(water["processed"] - water["measured"])):
             cause = "".join(f" ({words})" for words in list(texts["no_volume"])[-1:])
-            body["notes"] += [
-                f"{without} frames have no volume{cause}: their objects are counted but add to no concentration"
-            ]
+            effect = "their objects are counted but add to no concentration"
+            body["notes"].append(f"{without} frames have no volume{cause}: {effect}")
         dilution = float(water["least_dilution"]) if water["least_dilution"] == water["most_dilution"] else None
         more = {"dilution": dilution, "reason": self.reason(row), "misfit": self.misfit}
         return body | {key: value for key, value in more.items() if value}
@@ -209,9 +205,7 @@ class Figures:
                 each["reason"] = why
         for name, spectrum in self.spectra(row).items():
             rows.get(name, {})["size_spectrum"] = spectrum
-        groups = {
-            name: rows.pop(name) for name in self.scheme.groups if name in rows and name not in self.scheme.classes
-        }
+        groups = {name: rows.pop(name) for name in self.names if name not in self.scheme.classes}
         return {"classes": rows} | ({"groups": groups} if groups else {})
 
     def _json(self, row: int, names: slice) -> list[Json]:
@@ -227,7 +221,7 @@ class Figures:
     @cached_property
     def _texts(self) -> defaultdict[int, defaultdict[str, dict[str, list[float]]]]:
         found: Any = defaultdict(lambda: defaultdict(dict))
-        for row, key, values in zip(*(each.tolist() for each in self.tally.tables.get("texts", ())), strict=True):
+        for row, key, values in self.tally.entries("texts"):
             kind, words = self.tally.names[key]
             found[row][kind][words] = values
         return found  # type: ignore[no-any-return]

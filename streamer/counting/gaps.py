@@ -32,9 +32,8 @@ class Gaps:
 
     def lose(self, boot: int, first: int, stop: int, water: Water, changes: Changes) -> None:
         water.lost += stop - first
-        insort(
-            self._fillable, self._new(Gap(boot, first, stop, 0, "lost", water.number, water.part), changes), key=_place
-        )
+        gap = Gap(boot, first, stop, 0, "lost", water.number, water.part)
+        insort(self._fillable, self._new(gap, changes), key=_place)
         if len(self._fillable) > 2 * MOST_GAPS and self._fillable[0].outcome == "lost":
             del self._fillable[0]
 
@@ -44,9 +43,8 @@ class Gaps:
             last.stop, changes.gaps[last.number] = stop, last
         else:
             stand_ins = [(self._latest[0], 1.0)] if self._latest else []
-            self._since.append(
-                self._new(Gap(boot, first, stop, 0, "shed", water.number, water.part, stand_ins), changes)
-            )
+            gap = Gap(boot, first, stop, 0, "shed", water.number, water.part, stand_ins)
+            self._since.append(self._new(gap, changes))
             del self._since[:-MOST_GAPS]
         if self._latest:
             self._reweigh(*self._latest, stop - first, changes)

@@ -20,12 +20,9 @@ def why_ended(part: Part, following: Part) -> str:
 
 def window(state: RunState, closed: ClosedWindow, figures: Figures) -> Json:
     window, sensors, (lat, lon) = closed.window, figures.sensors(0), figures.positions[0] or (None, None)
-    return (
-        _identity(state, window.part or 1, closed.settings)
-        | {"time": window.end, "start": window.start, "end": window.end, "final": True, "partial": window.partial}
-        | {"depth_m": sensors.pop("depth_m", None), "lat": lat, "lon": lon, "sensors": sensors}
-        | figures.body()
-    )
+    when = {"time": window.end, "start": window.start, "end": window.end, "final": True, "partial": window.partial}
+    where = {"depth_m": sensors.pop("depth_m", None), "lat": lat, "lon": lon, "sensors": sensors}
+    return _identity(state, window.part or 1, closed.settings) | when | where | figures.body()
 
 
 def objects(organisms: Sequence[Organism], misfit: bool) -> Json:

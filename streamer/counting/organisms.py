@@ -36,29 +36,11 @@ def organisms_of(job: Job) -> Iterator[tuple[Organism, Verdict, Candidate]]:
         if rule:
             job.left_out.append(rule)
             continue
-        organism = Organism(
-            header.source,
-            header.run,
-            header.boot,
-            candidate.frame,
-            candidate.field,
-            header.time or 0.0,
-            candidate.x,
-            candidate.y,
-            candidate.width,
-            candidate.height,
-            esd,
-            length,
-            width,
-            area,
-            biovolume,
-            focus,
-            candidate.suspect,
-            header.depth_m,
-            header.lat,
-            header.lon,
-            verdict.label,
-            verdict.probability,
-            verdict.counted_as,
+        when = header.source, header.run, header.boot, candidate.frame, candidate.field, header.time or 0.0
+        box, sizes = (
+            (candidate.x, candidate.y, candidate.width, candidate.height),
+            (esd, length, width, area, biovolume),
         )
+        where = header.depth_m, header.lat, header.lon
+        organism = Organism(*when, *box, *sizes, focus, candidate.suspect, *where, *verdict[:3])
         yield organism, verdict, candidate

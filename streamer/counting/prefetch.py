@@ -42,6 +42,5 @@ def as_raw(message: Message) -> Message:
 
 
 def _is_file(message: Message) -> bool:
-    return (
-        message.kind == "frame" and message.header.recording and message.header.encoding != "raw" and not message.fault
-    )
+    header = message.header
+    return message.kind == "frame" and header.recording and header.encoding != "raw" and not message.fault

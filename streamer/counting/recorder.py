@@ -256,7 +256,7 @@ class Recorder:
         for number, (organism, verdict, candidate) in enumerate(organisms_of(job), state.sightings):
             picture = candidate.crop if candidate.file is None else bytes(candidate.file) or None
             objects.append(Counted(number, water.number, organism, verdict, picture))
-            self._output.picture_bytes += len(candidate.file or b"") or getattr(picture, "size", 0)
+            self._output.picture_bytes += objects[-1].picture_bytes
         if objects:
             self.changes.objects += objects
             self._output.frames.append([each.organism for each in objects])

@@ -55,16 +55,11 @@ def check_time(memory: RunMemory, header: Header, instrument: Instrument) -> Non
 def _same(given: Any, known: Any) -> bool:
     if isinstance(given, tuple) and isinstance(known, tuple | list):
         return len(given) == len(known) and all(map(_same, given, known))
-    return (
-        math.isclose(given, known, rel_tol=1e-4)
-        if all(type(v) in (int, float) for v in (given, known))
-        else given == known
-    )
+    numbers = all(type(value) in (int, float) for value in (given, known))
+    return math.isclose(given, known, rel_tol=1e-4) if numbers else bool(given == known)
 
 
 def _differs(run: str, setting: str, value: Any, cure: str) -> InputError:
     flag = f"--{setting.replace('_', '-')}"
     was = f"no {flag}" if value is None else f"{flag} {value}"
-    return InputError(
-        f"The data folder has {run} as counted with {was}. Give the same to fill its gaps, or use {cure}."
-    )
+    return InputError(f"The data folder has {run} with {was}. Give the same to fill its gaps, or use {cure}.")

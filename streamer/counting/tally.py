@@ -17,18 +17,13 @@ _GREATEST = ("last_start", "end", "last_top_m", "most_dilution")
 # The weighted volume is of the water that the analysed frames stand for. Volumes are in frames while `unmeasured`.
 _VOLUMES = ("volume_ml", "sampled_ml", "weighted_ml", "squares_ml")
 _OF_OBJECTS = ("objects", "judged", "foreign", "suspects", "pictured")
-WATER = np.dtype(
-    [(name, float) for name in (*_LEAST, *_GREATEST, *OUTCOMES, "measured", "sized", *_VOLUMES, *_OF_OBJECTS)]
-)
+_ADDED = (*OUTCOMES, "measured", "sized", *_VOLUMES, *_OF_OBJECTS)
+WATER = np.dtype([(name, float) for name in (*_LEAST, *_GREATEST, *_ADDED)])
 SIGHTING = np.dtype(
-    [
-        *((name, "i8") for name in ("id", "row")),
-        *((name, "f8") for name in ("count", "weight", "variance", "scale", "esd_um", "biovolume_um3")),
-        *((name, "?") for name in ("suspect", "pictured")),
-        ("probability", "f8"),
-        *((name, "?") for name in ("named", "foreign")),
-        ("top", "<u2", (TOP_CLASSES, 2)),
-    ]
+    [("id", "i8"), ("row", "i8")]
+    + [(name, "f8") for name in ("count", "weight", "variance", "scale", "esd_um", "biovolume_um3")]
+    + [("suspect", "?"), ("pictured", "?"), ("probability", "f8"), ("named", "?"), ("foreign", "?")]
+    + [("top", np.dtype(("<u2", (TOP_CLASSES, 2))))]
 )
 # Keys join a class with a size bin, or with a cell, by these factors. Class 0 is `unknown`.
 CLASSES, SIZES = 2**14, 2**10
@@ -69,6 +64,10 @@ class Tally:
     def __len__(self) -> int:
         return len(self.water)
 
+    def entries(self, table: str) -> Iterator[tuple[int, int, list[float]]]:
+        """Each one's row, key and values. None if it lacks the table."""
+        return zip(*(column.tolist() for column in self.tables.get(table, ())), strict=True)
+
     def empty(self) -> "Tally":
         """One row with nothing in it."""
         water = np.zeros(1, WATER)
@@ -91,11 +90,8 @@ class Tally:
         cuts = {name: np.searchsorted(sums.row, edges) for name, sums in self.tables.items()}
         for n, (first, stop) in enumerate(pairwise(edges)):
             tables = {name: sums.take(slice(*cuts[name][n : n + 2])) for name, sums in self.tables.items()}
-            yield Tally(
-                self.water[first:stop],
-                {name: sums._replace(row=sums.row - first) for name, sums in tables.items()},
-                self.names,
-            )
+            tables = {name: sums._replace(row=sums.row - first) for name, sums in tables.items()}
+            yield Tally(self.water[first:stop], tables, self.names)
 
     def pooled(self, *keys: Any) -> "Tally":
         """A row for each distinct set of keys, in their order."""
@@ -106,19 +102,16 @@ class Tally:
         new = np.append(True, np.diff(columns[:, order]).any(axis=0))
         starts, rows = np.flatnonzero(new), np.empty(len(self), int)
         rows[order] = np.cumsum(new) - 1
-        pieces = np.split(
-            self.water.view((float, WATER.itemsize // 8))[order], np.cumsum([len(_LEAST), len(_GREATEST)]), axis=1
-        )
-        water = np.hstack(
-            [how.reduceat(each, starts) for how, each in zip((np.fmin, np.fmax, np.add), pieces, strict=True)]
-        )
+        grid = self.water.view((float, WATER.itemsize // 8))[order]
+        least, greatest, added = np.split(grid, np.cumsum([len(_LEAST), len(_GREATEST)]), axis=1)
+        pooled = np.fmin.reduceat(least, starts), np.fmax.reduceat(greatest, starts), np.add.reduceat(added, starts)
         tables = {name: sums._replace(row=rows[sums.row]) for name, sums in self.tables.items()}
         # Positions are chosen among, and never summed.
         tables = {
             name: sums.take(np.argsort(sums.row, kind="stable")) if name == "fixes" else sums.pooled()
             for name, sums in tables.items()
         }
-        return Tally(np.ascontiguousarray(water).view(WATER)[:, 0], tables, self.names)
+        return Tally(np.ascontiguousarray(np.hstack(pooled)).view(WATER)[:, 0], tables, self.names)
 
     def settled(self, frame_ml: float | None) -> "Tally":
         """`frame_ml` serves the frames that came without a volume. If there is none, they add to no concentration."""
@@ -178,9 +171,7 @@ class Facts(NamedTuple):
         water, count = np.zeros(len(stretches), WATER), len(stretches)
         for name in ("part", "number", "start", "end", "top_m", *OUTCOMES):
             water[name] = [getattr(each, name) for each in stretches]
-        amounts = [
-            (each.measured, each.dilution or 0, each.amount, each.extra, each.extra_squares) for each in stretches
-        ]
+        amounts = [(w.measured, w.dilution or 0, w.amount, w.extra, w.extra_squares) for w in stretches]
         measured, dilution, amount, extra, squares = np.array(amounts, float).reshape(count, 5).T
         water["last_start"], water["unmeasured"], water["measured"] = water["start"], 1 - measured, water["processed"]
         water["last_top_m"], water["sized"] = water["top_m"], [each.processed * bool(each.um_x) for each in stretches]
@@ -201,16 +192,13 @@ class Facts(NamedTuple):
             water[name] = np.bincount(sightings["row"], sightings["count"] * flag, count)
 
         texts = [(row, text, *sums) for row, each in enumerate(stretches) for text, sums in each.sums.items()]
-        fixes = [
-            (row, 0, each.fix_time, each.lat, each.lon) for row, each in enumerate(stretches) if each.lat is not None
-        ]
+        fixes = [(row, 0, w.fix_time, w.lat, w.lon) for row, w in enumerate(stretches) if w.lat is not None]
         return cls(Tally(water, {"texts": sums_of(texts, 2), "fixes": sums_of(fixes, 3)}, names), sightings)
 
     def of_part(self, part: int) -> Any:
         """Its sightings of objects that are stored."""
-        return self.sightings[
-            (self.stretches.water["part"] == part)[self.sightings["row"]] & (self.sightings["id"] > 0)
-        ]
+        own = (self.stretches.water["part"] == part)[self.sightings["row"]]
+        return self.sightings[own & (self.sightings["id"] > 0)]
 
     def tally(self, tables: Collection[str]) -> Tally:
         made = {name: self.stretches.tables.get(name) or _TABLES[name](self.sightings) for name in tables}

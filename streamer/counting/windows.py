@@ -8,6 +8,8 @@ from msgspec import Struct
 LATE_S = 5.0
 # A step forward beyond this, while no such time passed here, is the clock and not a pause.
 JUMP_S = 3600.0
+# Far less than any window, and more than the rounding of a shifted time.
+NEAR_S = 1e-4
 # A longer gap becomes one window, not a row of empty ones.
 _MOST_EMPTY = 6
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -102,10 +101,8 @@ def _disk(settings: Settings) -> _Results:
 def _clock() -> _Results:
     now = datetime.datetime.now(datetime.UTC)
     wrong = now.date() < _EARLIEST
-    yield (
-        "problem" if wrong else "ok",
-        f"{now:%Y-%m-%d %H:%M:%S} UTC{', which is before this software was made' * wrong}",
-    )
+    remark = ", which is before this software was made" * wrong
+    yield "problem" if wrong else "ok", f"{now:%Y-%m-%d %H:%M:%S} UTC{remark}"
 
 
 def _publish(settings: Settings) -> _Results:
@@ -122,10 +119,8 @@ def _http(settings: Settings) -> _Results:
 def _feed(found: DaemonSetup, address: str) -> _Results:
     with zmq.Context() as context, subscribe(context, address, found.settings.curve) as socket:
         if not socket.poll(int(1000 * _LISTEN_S)):
-            yield (
-                "warning",
-                f"nothing came from {address} in {_LISTEN_S:g} s. Is the camera or `streamer feed` running?",
-            )
+            question = "Is the camera or `streamer feed` running?"
+            yield "warning", f"nothing came from {address} in {_LISTEN_S:g} s. {question}"
             return
         try:
             kind, header, _, fault = wire.parse(socket.recv_multipart())
@@ -137,10 +132,8 @@ def _feed(found: DaemonSetup, address: str) -> _Results:
         yield "ok", f"{address} is alive, and has nothing new to send"
         return
     Overrides(found.settings.instrument_for(header.source)).apply(header)
-    yield (
-        "ok" if header.volume_ml else "warning",
-        f"{header.source} sends to {address}; {describe_exposure(header.volume_ml)}",
-    )
+    words = f"{header.source} sends to {address}; {describe_exposure(header.volume_ml)}"
+    yield "ok" if header.volume_ml else "warning", words
     if abs(ahead := (header.time or 0) - time.time()) > 60:
         yield "warning", f"its clock is {abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} this computer's"
     if found.model and (misfit := found.model.wrong_scale(header.pixel_size)):
@@ -154,11 +147,8 @@ def _sensor(settings: Settings, kind: str, address: str) -> _Results:
         while not sensors.readings and time.monotonic() < deadline:
             time.sleep(0.05)
         trouble = "".join(f"; {count} × {text}" for text, count in sensors.problems.items())
-        yield (
-            ("ok", f"{address} gives readings{trouble}")
-            if sensors.readings
-            else ("problem", f"{address} gives no reading{trouble}")
-        )
+        words = f"{address} gives {'readings' if sensors.readings else 'no reading'}{trouble}"
+        yield "ok" if sensors.readings else "problem", words
 
 
 def _speed(found: DaemonSetup) -> _Results:
@@ -167,9 +157,7 @@ def _speed(found: DaemonSetup) -> _Results:
     simulator.run = "speed test"
     pool = [raw_fields(simulator.crowd(10)[0]) for _ in range(16)]
     count, simulator.shared = 240, {}
-    frames = (
-        simulator.message("frame", seq, time=seq / 30, **fields) for seq, fields in zip(range(count), cycle(pool))
-    )
+    frames = (simulator.message("frame", seq, time=seq / 30, **pool[seq % len(pool)]) for seq in range(count))
     settings = msgspec.structs.replace(
         found.settings, instrument=Instrument(), sources={}, sensors=Sensors(), groups={}, workers=1
     )
@@ -177,7 +165,4 @@ def _speed(found: DaemonSetup) -> _Results:
         start = time.perf_counter()
         (counts,) = offline.process(frames, settings, found.model, Path(folder))
         seconds = time.perf_counter() - start
-    yield (
-        "ok",
-        f"{count / seconds:,.0f} frames and {counts['objects'] / seconds:,.0f} objects a second at 1280×960",
-    )
+    yield "ok", f"{count / seconds:,.0f} frames and {counts['objects'] / seconds:,.0f} objects a second at 1280×960"

@@ -19,7 +19,7 @@ from streamer.counting.facts import RunKey
 from streamer.counting.figures import Scheme
 from streamer.counting.job import Preview
 from streamer.counting.recorder import Output
-from streamer.daemon.alerts.board import Board, Conditions, about_run
+from streamer.daemon.alerts.board import Board, about_runs
 from streamer.daemon.alerts.rules import Rules
 from streamer.daemon.alerts.webhook import Webhook
 from streamer.daemon.health import Health
@@ -65,18 +65,14 @@ class Publisher(ExitStack):
         self._rules, self._board = Rules(), Board(alerts, settings.sensors.max_age_s)
         self._use(setup)
         self._rules.restore(alerts)
-        site.acknowledged = {
-            (alert["kind"], alert["subject"], alert["time"]) for alert in alerts if alert["acknowledged"]
-        }
+        site.acknowledged = {(each["kind"], each["subject"], each["time"]) for each in alerts if each["acknowledged"]}
         self._queue: Queue[Collected | DaemonSetup | None] = Queue()
         self._held: deque[_Held] = deque()
         self._latest: dict[tuple[str, str, int], Json] = {}
         self._misfits: dict[RunKey, str | None] = {}  # of the open runs
         self._collected, self._ticket, self._closed = Collected(Output(), [], time.monotonic()), 0, False
-        self.address, self.thread = (
-            self._listener.address,
-            threading.Thread(target=self._run, name="publisher", daemon=True),
-        )
+        self.address = self._listener.address
+        self.thread = threading.Thread(target=self._run, name="publisher", daemon=True)
         self.callback(self._stop)
 
     def attach(self, backlog: Backlog, health: Health) -> None:
@@ -147,16 +143,13 @@ class Publisher(ExitStack):
         return [*objects, *windows, *counts]
 
     def _hold(self, found: list[tuple[str, Json]], profiles: dict[RunKey, dict[int, list[Json]]]) -> None:
-        conditions: Conditions = {
-            (kind, about_run(key)): text for (kind, key), text in self._collected.output.conditions.items()
-        }
+        conditions = about_runs(self._collected.output.conditions)
         conditions |= self._rules.conditions() | self._health.conditions(self._setup.settings, self._board.active)
         if self._webhook and self._webhook.error:
             conditions["webhook-failed", "daemon"] = f"alerts are waiting for the webhook: {self._webhook.error}"
         alerts = self._board.update(conditions)
-        self._held.append(
-            _Held(self._backlog.add((), alerts), [*(("alert", each) for each in alerts), *found], profiles)
-        )
+        found = [*(("alert", each) for each in alerts), *found]
+        self._held.append(_Held(self._backlog.add((), alerts), found, profiles))
 
     def _is_due(self, held: _Held) -> bool:
         return held.ticket <= self._backlog.stored or self._backlog.error is not None
@@ -170,11 +163,8 @@ class Publisher(ExitStack):
                     key = body["source"], body["run"], body["part"]
                     self._latest.pop(key, None)
                     self._latest[key] = body
-                    body |= (
-                        {"profile": held.profiles[key[:2]][key[2]]}
-                        if body["final"] and key[:2] in held.profiles
-                        else {}
-                    )
+                    if body["final"] and key[:2] in held.profiles:
+                        body["profile"] = held.profiles[key[:2]][key[2]]
                 found += [(topic, body)] * (topic != "counts" or body["final"])
         for key in [key for key, body in self._latest.items() if body["final"]][:-_REMEMBERED_COUNTS]:
             del self._latest[key]

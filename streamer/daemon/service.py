@@ -1,6 +1,5 @@
 """The daemon's loop: take frames, and once a second hand the results on to be stored and then published."""
 
-import dataclasses
 import logging
 import sqlite3
 import time
@@ -124,8 +123,8 @@ class Daemon:
         self._inbox.budget_bytes = max(memory_bytes - engine.camera_bytes, memory_bytes // 4)
         collected = Collected(output := engine.collect(), list(engine.previews.values()), time.monotonic())
         self._stored |= dict.fromkeys(output.changes, False)
-        by_depth = [key for key, changes in output.changes.items() if changes.ended and changes.state.bin_m]
-        afterwards = (partial(self._read_profiles, key, collected) for key in by_depth)
+        ended = {key: changes.state.bin_m for key, changes in output.changes.items() if changes.ended}
+        afterwards = (partial(self._read_profiles, key, bin_m, collected) for key, bin_m in ended.items() if bin_m)
         self._backlog.add(list(output.changes.values()), (), *afterwards)
         self.publisher.put(collected)
 
@@ -138,13 +137,12 @@ class Daemon:
         except (sqlite3.Error, InputError) as error:
             raise OSError(error) from error
 
-    def _read_profiles(self, key: RunKey, collected: Collected) -> None:
+    def _read_profiles(self, key: RunKey, bin_m: float, collected: Collected) -> None:
         """On the store's thread, once the run is on the disk."""
         try:
             with Folder(self._data, ORIGINAL) as folder:
-                if (run := folder.run(*key)) and (
-                    bin_m := (run := dataclasses.replace(run, history=[])).outline.state.bin_m
-                ):
+                if run := folder.run(*key):
+                    run.history = []  # live messages are of what was recorded
                     collected.profiles[key] = profiles(run, bin_m, self._setup.settings.casts)
         except (sqlite3.Error, InputError, OSError) as error:
             log.warning("The profile of %s could not be read: %s", key[1], error)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from streamer.base import config
 from streamer.base.config import Settings
-from streamer.base.errors import InputError
+from streamer.base.errors import InputError, refuse
 from streamer.base.pixel_size import PixelSize
 from streamer.classifier.file import SHIPPED
 from streamer.classifier.model import Model, load_model
@@ -20,8 +20,7 @@ class DaemonSetup(NamedTuple):
 
 def load(path: Path | None, flags: dict[str, Any]) -> DaemonSetup:
     setup, problems = examine(path, flags)
-    if problems:
-        raise InputError("\n".join(problems))
+    refuse(problems)
     return setup
 
 

@@ -139,10 +139,8 @@ def _rows(
     place = f"{iso(each.start)}/{iso(each.end)}", *(each.position or ()), *each.depths, run.name, each.station
     yield EVENTS, (event, *place, volume, volume and "millilitre", " | ".join(remarks))
     facts = list(_event_facts(selection, each))
-    method, wanted = (
-        f"{selection.provenance(each.part)['software']}, model {each.part.model}",
-        selection.counted_as(each.part.scheme),
-    )
+    method = f"{selection.provenance(each.part)['software']}, model {each.part.model}"
+    wanted = selection.counted_as(each.part.scheme)
     # An empty class is no absent taxon: its members may be in a narrower class, or among the unknown.
     for found in each.figures.identified(each.row):
         if found.name not in wanted and not (found.validated and selection.wants(found.name)):
@@ -151,10 +149,8 @@ def _rows(
         if taxon := taxa.of(found.name):
             occurrence = f"{event}_{quote(found.name, '')}_{status}"
             seen = "MachineObservation", "present", *taxon, found.name, found.number
-            yield (
-                OCCURRENCES,
-                (event, occurrence, *seen, status, " | ".join(found.people), None if found.validated else method),
-            )
+            by = " | ".join(found.people), None if found.validated else method
+            yield OCCURRENCES, (event, occurrence, *seen, status, *by)
             yield from ((FACTS, (event, occurrence, *fact.cells)) for fact in _figures(found))
         else:
             # What is no organism is no occurrence, but the totals need it.

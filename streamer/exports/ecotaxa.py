@@ -35,20 +35,13 @@ _SAMPLE_TEXTS = (
     *("sample_id", "sample_run", "sample_station", "sample_note", "acq_id", "acq_instrument", "acq_start", "acq_end"),
     *("process_id", "process_model", "process_software", "process_settings", "process_amendments", "process_misfit"),
 )
-_SAMPLE_NUMBERS = (
-    "acq_volume_ml",
-    "acq_sampled_ml",
-    "acq_dilution",
-    "acq_objects",
-    "acq_frames_processed",
-    "acq_frames_missed",
-)
+_SAMPLE_NUMBERS = ("volume_ml", "sampled_ml", "dilution", "objects", "frames_processed", "frames_missed")
 _COLUMNS = {
     "img_file_name": "[t]",
     **{f"object_{name}": "[t]" for name in _OBJECT_TEXTS},
     **{f"object_{name}": "[f]" for name in _OBJECT_NUMBERS},
     **dict.fromkeys(_SAMPLE_TEXTS, "[t]"),
-    **dict.fromkeys(_SAMPLE_NUMBERS, "[f]"),
+    **{f"acq_{name}": "[f]" for name in _SAMPLE_NUMBERS},
 }
 
 
@@ -79,19 +72,14 @@ def write(selection: Selection, metadata: Metadata, path: Path) -> int:
         tables = _Tables(archive)
         for sample, page in pages(selection):
             notes[sample.run.names[1]] = own = [words for _, words in every_note[sample.run.id]]
-            shared, places = (
-                _sample_cells(selection, sample, " | ".join(own)),
-                {n: at for at, n in enumerate(page["id"])},
-            )
+            shared = _sample_cells(selection, sample, " | ".join(own))
+            places = {n: at for at, n in enumerate(page["id"])}
             chosen += len(places)
             for crop in stored_crops(selection.folder.db, page["id"]):
-                (kind, picture), row = (
-                    crop.file(),
-                    {name: column[places[crop.object_id]] for name, column in page.items()},
-                )
-                archive.writestr(
-                    file := f"{row['object_id']}.{'jpg' if kind == 'jpeg' else kind}", picture, zipfile.ZIP_STORED
-                )
+                row = {name: column[places[crop.object_id]] for name, column in page.items()}
+                kind, picture = crop.file()
+                file = f"{row['object_id']}.{'jpg' if kind == 'jpeg' else kind}"
+                archive.writestr(file, picture, zipfile.ZIP_STORED)
                 tables.add([file, *_object_cells(row), *shared])
                 written += 1
         if not written:
@@ -126,10 +114,8 @@ def _sample_cells(selection: Selection, sample: Bin, note: str) -> list[object]:
     # A station's name may be used twice, and an acquisition has one volume.
     name, whole = f"{run.names[1]}/{station}" if station else run.names[1], body["objects"] == sample.part.objects
     acquisition = _id(f"{name}/{sample.part.number}" + ("" if whole and not station else f"/{iso(sample.start)}"))
-    frames = (
-        body["frames"]["processed"],
-        sum(body["frames"][outcome] for outcome in ("unusable", "shed", "rejected", "lost")),
-    )
+    missed = sum(body["frames"][outcome] for outcome in ("unusable", "shed", "rejected", "lost"))
+    frames = body["frames"]["processed"], missed
     return [
         *(_id(name), *map(_text, (run.name, station, note))),
         *(acquisition, _text(run.source), iso(sample.start), iso(sample.end)),

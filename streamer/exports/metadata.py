@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from streamer.base import config
-from streamer.base.errors import InputError
+from streamer.base.errors import refuse
 
 
 class Taxon(Struct, forbid_unknown_fields=True):
@@ -47,6 +47,5 @@ def load(path: Path | None, flags: dict[str, Any]) -> Metadata:
     metadata = msgspec.structs.replace(written, **{name: getattr(checked, name) for name in given})
     if not problems and (metadata.lat is None) != (metadata.lon is None):
         problems.append(f"A position needs {metadata.lacking('lat', 'lon')} too.")
-    if problems:
-        raise InputError("\n".join(problems))
+    refuse(problems)
     return metadata

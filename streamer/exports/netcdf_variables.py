@@ -119,15 +119,10 @@ class Variables:
             for axis, names in (("class", classes), ("group", groups))
         }
         figures = _FIGURES[: None if selection.person_labels else -_PEOPLE]
+        kinds = ("class", "", "the class"), ("group", "group_", "the group"), (None, "total_", "all objects")
         self._figures = {
-            axis: [
-                Meaning(prefix + name, words.format(what), units, kind, axis) for name, words, units, kind, _ in figures
-            ]
-            for axis, prefix, what in (
-                ("class", "", "the class"),
-                ("group", "group_", "the group"),
-                (None, "total_", "all objects"),
-            )
+            axis: [Meaning(prefix + m.name, m.long_name.format(what), m.units, m.kind, axis) for m in figures]
+            for axis, prefix, what in kinds
         }
         self._sensors: dict[str, Meaning] = {}
 
@@ -139,18 +134,14 @@ class Variables:
         yield from texts(reason=each.part.misfit or body.get("reason"), notes=each.remarks)
         yield from ((self._sensor(name), mean) for name, mean in sensors.items())
         totals = zip(self._figures[None], map(figures.columns.get, CLASS_COLUMNS), strict=False)
-        yield from (
-            (m, values[each.row, -1])
-            for m, values in totals
-            if values is not None and not np.isnan(values[each.row, -1])
-        )
+        for meaning, values in totals:
+            if values is not None and not np.isnan(values[each.row, -1]):
+                yield meaning, values[each.row, -1]
         names, kinds, columns, _, _ = figures.table
         for axis, places in self.axes.items():
             own = [n for n, kind in enumerate(kinds) if (kind == "group") == (axis == "group")]
             grid = np.full((len(columns), len(places)), np.nan)
-            grid[:, [places[names[n]] for n in own]] = np.array([values[each.row] for values in columns.values()])[
-                :, own
-            ]
+            grid[:, [places[names[n]] for n in own]] = [values[each.row, own] for values in columns.values()]
             yield from (pair for pair in zip(self._figures[axis], grid, strict=False) if not np.isnan(pair[1]).all())
 
     def _sensor(self, name: str) -> Meaning:

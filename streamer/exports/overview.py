@@ -4,14 +4,14 @@ from collections import Counter
 from typing import NamedTuple
 
 from streamer.base.records import Json
-from streamer.store.bins import Bin, Pool
+from streamer.store.bins import Bin, PooledBins
 from streamer.store.selection import Selection
 
 
-class Total(NamedTuple):
+class PooledTotal(NamedTuple):
     """Of the parts that were counted alike."""
 
-    pool: Pool
+    pool: PooledBins
     body: Json
     rows: list[Json]  # groups and then classes, the commonest first. Those never seen only if they were asked for
 
@@ -24,7 +24,7 @@ class Total(NamedTuple):
         return len({part.run.id for part in self.pool.parts})
 
 
-class Line(NamedTuple):
+class SampleLine(NamedTuple):
     """What is kept of each sample, since a whole bin is large."""
 
     run: str
@@ -37,15 +37,15 @@ class Line(NamedTuple):
     commonest: list[Json]
 
 
-def line_of(selection: Selection, each: Bin) -> Line:
+def line_of(selection: Selection, each: Bin) -> SampleLine:
     rows = (row for row in each.figures.rows(each.row) if row["count"] and (row["kind"] == "class" or selection.names))
     place = each.station, each.start, each.end, each.position, each.layer
-    return Line(each.run.name, *place, each.total, sorted(rows, key=lambda row: -row["count"])[:3])
+    return SampleLine(each.run.name, *place, each.total, sorted(rows, key=lambda row: -row["count"])[:3])
 
 
 class Overview:
     def __init__(self, selection: Selection, tables: tuple[str, ...] = ()) -> None:
-        self.lines: list[Line] = []
+        self.lines: list[SampleLine] = []
         self.frames, self.run_ids = Counter[str](), set[int]()
         self.provenance: dict[tuple[str | None, ...], list[str]] = {}
         for each in selection.each_bin("run", tables=("counts", "texts", "fixes")):
@@ -57,7 +57,7 @@ class Overview:
         for pool in selection.pools(("counts", "texts", "checks", *tables)):
             seen = (row for row in pool.rows() if row["count"] or row["person_count"] or selection.names)
             rows = sorted(seen, key=lambda row: (row["kind"] != "group", -(row["count"] or 0)))
-            self.totals.append(Total(pool, pool.body(names=False), rows))
+            self.totals.append(PooledTotal(pool, pool.body(names=False), rows))
         self.totals.sort(key=lambda total: -total.body["objects"])
         self.start, self.end = min(line.start for line in self.lines), max(line.end for line in self.lines)
         self.objects = sum(line.body["objects"] for line in self.lines)

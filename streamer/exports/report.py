@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from streamer.counting.figures import ALL, nulled
 from streamer.exports import plots
 from streamer.exports.metadata import Metadata
-from streamer.exports.overview import Overview, Total, line_of
+from streamer.exports.overview import Overview, PooledTotal, line_of
 from streamer.exports.pages import render
 from streamer.exports.plots import Step
 from streamer.store.amendments import in_words
-from streamer.store.bins import Pool
+from streamer.store.bins import PooledBins
 from streamer.store.picture_queries import pictured
 from streamer.store.pictures import stored_crops
 from streamer.store.selection import Selection
@@ -35,7 +35,7 @@ def write(selection: Selection, metadata: Metadata, path: Path) -> int:
     for water in (water for pool in series.values() for water in pool.water):
         frames[water["start"], water["end"]].update({outcome: water[outcome] for outcome in plots.COLOURS})
 
-    def pictures(total: Total) -> dict[str, object]:
+    def pictures(total: PooledTotal) -> dict[str, object]:
         kind, (start, end) = total.pool.kind, total.pool.water[["start", "end"]][0]
         shown, timed = drawn[kind] if total.body["volume_ml"] else [], series[kind]
         track = [(*at, step.value) for at, step in zip(timed.positions, _steps(timed, ALL), strict=True) if at]
@@ -70,20 +70,20 @@ def write(selection: Selection, metadata: Metadata, path: Path) -> int:
     return len(runs)
 
 
-def _drawn(total: Total) -> list[str | None]:
+def _drawn(total: PooledTotal) -> list[str | None]:
     rows = [row for row in total.rows if row["per_litre"] is not None]
     only_one = len(rows) == 1 and rows[0]["count"] == total.body["objects"]
     return [ALL, *(row["name"] for row in rows[: 0 if only_one else _CLASSES_DRAWN])]
 
 
-def _steps(pool: Pool, name: str | None, bin_m: float | None = None) -> list[Step]:
+def _steps(pool: PooledBins, name: str | None, bin_m: float | None = None) -> list[Step]:
     """Through time, or by depth."""
     tops = pool.water["top_m"] // (bin_m or 1) * (bin_m or 1)
     edges = (tops, tops + bin_m) if bin_m else (pool.water["start"], pool.water["end"])
     return list(map(Step, *map(nulled, (*edges, *pool.concentrations(name)))))
 
 
-def _examples(selection: Selection, total: Total) -> dict[str, list[tuple[str, float, str | None]]]:
+def _examples(selection: Selection, total: PooledTotal) -> dict[str, list[tuple[str, float, str | None]]]:
     """For each class a few pictures, spread through the cruise and not the model's best, with a size and a label."""
     found, labels = defaultdict[str, dict[int, float]](dict), dict[int, str]()
     places = [(part, read) for part in total.pool.parts for read in selection.facts(part.run)]

@@ -64,13 +64,5 @@ def profile_rows(counts: Json) -> Iterator[Sequence[object]]:
         place = cell["cast"], cell["direction"], cell["top_m"], cell["bottom_m"], cell["frames"]["processed"], volume
         for name, row in [*cell["classes"].items(), *cell.get("groups", {}).items()]:
             figures = row["per_litre"], *(row["per_litre_95"] or (None, None)), row.get("corrected_per_litre")
-            yield (
-                counts["source"],
-                counts["run"],
-                *place,
-                name,
-                row["count"],
-                *map(per_m3, figures),
-                row.get("reason"),
-                sampled,
-            )
+            cells = name, row["count"], *map(per_m3, figures), row.get("reason"), sampled
+            yield counts["source"], counts["run"], *place, *cells

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamer.base.text import figure, iso
 from streamer.exports.metadata import Metadata
-from streamer.exports.overview import Line, Overview, Total, line_of
+from streamer.exports.overview import Overview, PooledTotal, SampleLine, line_of
 from streamer.exports.sheets import one_line
 from streamer.store.bins import CLASS_COLUMNS
 from streamer.store.selection import Selection
@@ -38,20 +38,17 @@ def write(selection: Selection, metadata: Metadata, path: Path) -> int:
     return len(overview.run_ids)
 
 
-def _latest(selection: Selection, overview: Overview) -> list[Line]:
+def _latest(selection: Selection, overview: Overview) -> list[SampleLine]:
     """The newest first. They are runs, unless there is only one or other bins were asked for."""
     choice = selection.query
     by = choice.binning("run" if len(overview.lines) > 1 else "time")
     bin_s = choice.bin_s or (selection.usual_bin_s(_BINS) if by == "time" else None)
-    lines = (
-        overview.lines
-        if by == "run"
-        else (line_of(selection, each) for each in selection.each_bin(by, bin_s, ("counts", "fixes")))
-    )
+    bins = (line_of(selection, each) for each in selection.each_bin(by, bin_s, ("counts", "fixes")))
+    lines = overview.lines if by == "run" else bins
     return heapq.nlargest(MOST_BYTES // 40, lines, key=lambda line: (line.start, line.layer or ()))
 
 
-def _total(total: Total, most: int) -> Iterator[str]:
+def _total(total: PooledTotal, most: int) -> Iterator[str]:
     body = total.body
     yield ""
     yield (
@@ -70,7 +67,7 @@ def _total(total: Total, most: int) -> Iterator[str]:
         yield f" {len(others)} other classes {sum(others):.0f}"
 
 
-def _line(line: Line) -> str:
+def _line(line: SampleLine) -> str:
     body = line.body
     names = " ".join(_short(name, 24) for name in (line.run, line.station) if name)
     names += " {:g}-{:g} m".format(*line.layer) if line.layer else ""

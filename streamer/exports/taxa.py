@@ -1,7 +1,7 @@
 """Which classes are organisms, and their scientific names."""
 
 from streamer.base.errors import InputError
-from streamer.base.records import UNKNOWN
+from streamer.base.records import UNIDENTIFIED, UNKNOWN
 from streamer.exports.metadata import Metadata, Taxon
 from streamer.store.selection import Selection
 
@@ -10,7 +10,7 @@ class Taxa:
     def __init__(self, selection: Selection, metadata: Metadata) -> None:
         self._metadata = metadata
         self._ids: dict[str, int] = {}
-        others = {UNKNOWN, "unidentified"}
+        others = {UNKNOWN, UNIDENTIFIED}
         for model in filter(None, selection.schemes):
             labels = selection.folder.labels(model)
             self._ids |= labels.worms
@@ -28,6 +28,5 @@ class Taxa:
         given = self._metadata.taxa.get(name, Taxon())
         if not (aphia_id := given.aphia_id or self._ids.get(name)):
             self.without_id.add(name)
-        return given.name or name.replace(
-            "_", " "
-        ), f"urn:lsid:marinespecies.org:taxname:{aphia_id}" if aphia_id else None
+        scientific_name = given.name or name.replace("_", " ")
+        return scientific_name, f"urn:lsid:marinespecies.org:taxname:{aphia_id}" if aphia_id else None

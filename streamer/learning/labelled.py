@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from streamer.base.errors import InputError
 from streamer.base.progress import progress
-from streamer.base.records import UNKNOWN, Image
+from streamer.base.records import Image, as_class
 from streamer.imaging.decode import crop_pixels
 from streamer.learning import ecotaxa
 from streamer.sources.base import listing, whole_lines
@@ -38,8 +38,7 @@ def read_labelled(paths: Sequence[Path]) -> Labelled:
     for name, label, pixels in progress(entries, "Reading images", "image"):
         try:
             labelled.crops.append(pixels())
-            # People's "unknown" is a class to learn. The model keeps that name for what it does not know itself.
-            labelled.labels.append("unidentified" if label == UNKNOWN else label)
+            labelled.labels.append(as_class(label))
         except InputError as error:
             log.warning("%s is left out: %s", name, error)
     if not labelled.crops:

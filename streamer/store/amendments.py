@@ -13,10 +13,13 @@ from streamer.base.pixel_size import PixelSize
 from streamer.base.records import Json
 from streamer.base.text import iso
 from streamer.counting.facts import Water
+from streamer.counting.windows import NEAR_S
 
 Interval = tuple[float, float]
 VOLUMES = ("volume_ml", "total_volume_ml", "volume_factor")
 
+# These are stored as they were worked out at the time. The rest follows from what was said.
+_WORKED_OUT = ("frame_ml", "shift_s", "excluded", "wrong")
 _WORDS = {
     "reset": "back to what was recorded",
     "volume_ml": "one exposure is {:g} mL",
@@ -58,6 +61,7 @@ class Amendment(Truth, kw_only=True, omit_defaults=True):
     shift_s: float = 0.0
     excluded: list[Interval] = []
     # A factor is no truth in itself. From this time on, it corrects only stretches with this volume for an exposure.
+    # Format 1 stored it by setting.
     wrong: dict[str, tuple[float, Positive | Pair]] = {}
 
     def after(self, given: Json) -> "Amendment":
@@ -67,7 +71,7 @@ class Amendment(Truth, kw_only=True, omit_defaults=True):
         return msgspec.convert(fields | {k: v for k, v in given.items() if k in Truth.__struct_fields__}, Amendment)
 
     def excludes(self, start: float | None) -> bool:
-        return start is not None and any(first - 1e-4 <= start < last - 1e-4 for first, last in self.excluded)
+        return start is not None and any(first - NEAR_S <= start < last - NEAR_S for first, last in self.excluded)
 
     def scale(self, um_x: float | None) -> float:
         """What lengths are multiplied by, in a stretch that was recorded with pixels this wide."""
@@ -82,9 +86,8 @@ class Amendment(Truth, kw_only=True, omit_defaults=True):
             factor, water.measured = self.volume_ml * water.exposures / water.amount, True
         elif self.volume_factor and self._is_wrong(water):
             factor = self.volume_factor
-        water.amount, water.extra, water.extra_squares = (
-            factor * v for v in (water.amount, water.extra, water.extra_squares)
-        )
+        for name in ("amount", "extra", "extra_squares"):
+            setattr(water, name, factor * getattr(water, name))
         water.dilution = self.dilution or water.dilution
         if water.start is not None and water.end is not None:
             water.start, water.end = water.start + self.shift_s, water.end + self.shift_s
@@ -114,9 +117,7 @@ class Amended(NamedTuple):
 def standing(history: Iterable[Amended]) -> Amendment:
     amendment = Amendment()
     for step in history:
-        worked_out = {
-            name: step.change[name] for name in ("frame_ml", "shift_s", "excluded", "wrong") if name in step.change
-        }
+        worked_out = {name: value for name, value in step.change.items() if name in _WORKED_OUT}
         amendment = msgspec.convert(msgspec.to_builtins(amendment.after(step.given)) | worked_out, Amendment)
     return amendment
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from streamer.base.errors import InputError
-from streamer.base.records import UNKNOWN
+from streamer.base.records import as_class
 from streamer.store.schema import AMONG, DATABASE, FORMAT, text, version_of, writable
 
 PEOPLE = "people.db"
@@ -47,7 +47,7 @@ MIGRATIONS = [
     """,
 ]
 
-_STANDS = "batch NOT IN (SELECT batch FROM undone)"
+_GIVEN = "labels JOIN label_batches ON id = batch WHERE batch NOT IN (SELECT batch FROM undone)"
 # `audit` is for objects that were drawn at random, and so are a fair sample.
 How = Literal["picked", "audit", "ecotaxa"]
 
@@ -57,9 +57,7 @@ def writing(folder: Path) -> Iterator[sqlite3.Connection]:
     """One transaction. The file keeps a rollback journal, since WAL is safe with only one writer."""
     path = folder / PEOPLE
     if not writable(path if path.exists() else folder / DATABASE):
-        raise InputError(
-            f"The data folder {folder} is write-protected. Make a copy with `streamer backup`, and use that."
-        )
+        raise InputError(f"The data folder {folder} is write-protected. Copy it with `streamer backup`, and use that.")
     with closing(sqlite3.connect(path, timeout=20, isolation_level="IMMEDIATE")) as db:
         _migrate(db, path)
         with db:
@@ -105,17 +103,13 @@ def give_labels(folder: Path, labels: Mapping[int, str], how: How, person: str |
     """Label objects by their ids. Returns the batch, by which they can be undone together."""
     names = {label: class_name(label) for label in labels.values()}
     with writing(folder) as db:
-        batch = (
-            db.execute("INSERT INTO label_batches VALUES (NULL, ?, ?, ?)", (time.time(), how, person)).lastrowid or 0
-        )
+        batch = db.execute("INSERT INTO label_batches VALUES (NULL, ?, ?, ?)", (time.time(), how, person)).lastrowid
         db.executemany("INSERT INTO labels VALUES (?, ?, ?)", [(n, batch, names[name]) for n, name in labels.items()])
-    return batch
+    return batch or 0
 
 
 def class_name(label: str) -> str:
-    name = _checked(label, "A class name", LONGEST_NAME)
-    # People's "unknown" is a class to learn. The model keeps that name for what it does not know itself.
-    return "unidentified" if name == UNKNOWN else name
+    return as_class(_checked(label, "A class name", LONGEST_NAME))
 
 
 def undo(folder: Path, batch: int) -> None:
@@ -146,15 +140,13 @@ def label_counts(db: sqlite3.Connection) -> dict[str, int]:
 
 def label_history(db: sqlite3.Connection, object_id: int) -> list[tuple[str, How]]:
     """Those that have not been undone, the latest first."""
-    query = f"SELECT label, how FROM labels JOIN label_batches ON id = batch WHERE object_id = ? AND {_STANDS}"
-    return db.execute(f"{query} ORDER BY batch DESC", (object_id,)).fetchall()
+    query = f"SELECT label, how FROM {_GIVEN} AND object_id = ? ORDER BY batch DESC"
+    return db.execute(query, (object_id,)).fetchall()
 
 
 def audited(db: sqlite3.Connection, since: float = -1.0) -> dict[int, str]:
     """The present labels of the objects that audits drew after this time. One that was put right still counts."""
-    drawn = (
-        f"SELECT object_id FROM labels JOIN label_batches ON id = batch WHERE how = 'audit' AND time > ? AND {_STANDS}"
-    )
+    drawn = f"SELECT object_id FROM {_GIVEN} AND how = 'audit' AND time > ?"
     return dict(db.execute(f"SELECT object_id, label FROM current_labels WHERE object_id IN ({drawn})", (since,)))
 
 

@@ -28,10 +28,8 @@ class _Waiting:
     afterwards: list[Callable[[], None]] = field(default_factory=list)
 
     def add(self, runs: Iterable[Changes], alerts: Sequence[Json], afterwards: Sequence[Callable[[], None]]) -> None:
-        self.alerts, self.afterwards = (
-            [*self.alerts, *alerts][-_MOST_ALERTS:],
-            [*self.afterwards, *afterwards][-_MOST_RUNS:],
-        )
+        self.alerts = [*self.alerts, *alerts][-_MOST_ALERTS:]
+        self.afterwards = [*self.afterwards, *afterwards][-_MOST_RUNS:]
         for later in runs:
             own = self.runs.setdefault(later.key, Changes(later.state, later.first_new))
             own.state, own.ledger, own.ended = later.state, later.ledger, (own.ended + later.ended)[-1:]
@@ -113,15 +111,10 @@ class Backlog:
         for key in [key for key, changes in runs.items() if changes.state.closed][: max(0, len(runs) - _MOST_RUNS)]:
             self.dropped["runs"] += 1
             del runs[key]
-        sizes = [
-            getattr(o.picture, "size", None) or len(o.picture)
-            for each in runs.values()
-            for o in each.objects
-            if o.picture is not None
-        ]
+        picture_bytes = sum(each.picture_bytes for changes in runs.values() for each in changes.objects)
         objects, stretches = (sum(len(getattr(each, name)) for each in runs.values()) for name in ("objects", "water"))
         for changes in runs.values():
-            if sum(sizes) > _MOST_PICTURE_BYTES:
+            if picture_bytes > _MOST_PICTURE_BYTES:
                 self.dropped["pictures"] += sum(each.picture is not None for each in changes.objects)
                 changes.objects = [each._replace(picture=None) for each in changes.objects]
             if objects > _MOST_OBJECTS or stretches > _MOST_STRETCHES:

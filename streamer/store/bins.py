@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from streamer.base.records import UNKNOWN, Floats, Json
 from streamer.counting.casts import DIRECTIONS
 from streamer.counting.figures import WITH_LIMITS, Figures, concentration, nulled
-from streamer.counting.tally import Tally, sums_of
+from streamer.counting.tally import Tally
 from streamer.store.run import Run, ShownPart
 
 CLASS_COLUMNS = (
@@ -42,7 +43,7 @@ class Identified(NamedTuple):
     people: list[str]
 
 
-class Checked(Figures):
+class LabelledFigures(Figures):
     """`chosen` are the classes, groups and labels that are wanted, or None for all."""
 
     def __init__(self, tally: Tally, part: ShownPart, chosen: Collection[str] | None) -> None:
@@ -76,11 +77,7 @@ class Checked(Figures):
         """One bin's part of the table."""
         names, kinds, columns, _, listed = self.table
         cells = zip(names, kinds, *(nulled(values[row]) for values in columns.values()), strict=True)
-        return [
-            dict(zip(("name", "kind", *columns), each, strict=True))
-            for each, wanted in zip(cells, listed[row], strict=True)
-            if wanted
-        ]
+        return [dict(zip(("name", "kind", *columns), each, strict=True)) for each in compress(cells, listed[row])]
 
     def identified(self, row: int) -> Iterator[Identified]:
         """Each object once."""
@@ -96,28 +93,20 @@ class Checked(Figures):
         for (name, validated), count, figures in zip(left, totals[0, 0].tolist(), nulled(limits), strict=True):
             if count:
                 untouched = not validated and count == raw[0, classes.index(name)]
-                yield Identified(
-                    name,
-                    validated,
-                    int(count),
-                    figures,
-                    corrected.get(name) if untouched else None,
-                    sorted(people[name]) * validated,
-                )
+                by = sorted(people[name]) if validated else []
+                yield Identified(name, validated, int(count), figures, corrected.get(name) if untouched else None, by)
 
     @cached_property
     def _checks(self) -> list[tuple[int, str, str, str | None, list[float]]]:
         """The row, the model's class, the label, who gave it, and the count, weight and variance of those objects."""
         found = []
-        for row, key, sums in zip(
-            *(each.tolist() for each in self.tally.tables.get("checks") or sums_of([], 3)), strict=True
-        ):
+        for row, key, sums in self.tally.entries("checks"):
             _, kind, label, person = self.tally.names[key]
             found.append((row, UNKNOWN if self.misfit else self.scheme.classes[kind - 1], label, person, sums))
         return found
 
 
-class Pool(Checked):
+class PooledBins(LabelledFigures):
     """Of several parts that were counted alike."""
 
     def __init__(self, tally: Tally, parts: list[ShownPart], chosen: Collection[str] | None) -> None:
@@ -125,7 +114,7 @@ class Pool(Checked):
         self.parts, self.kind = parts, parts[-1].kind
 
 
-class Bins(Checked):
+class Bins(LabelledFigures):
     """Of one part."""
 
     def __init__(

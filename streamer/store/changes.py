@@ -25,9 +25,8 @@ def write_changes(db: sqlite3.Connection, changes: Changes, start_id: int) -> tu
         if number >= changes.first_new:
             rows.append((run_id, start_id, *water_row(added)))
         elif stored := read_water(db, run_id, number, number + 1):
-            (start,) = db.execute(
-                "SELECT start_id FROM water WHERE (run_id, number) = (?, ?)", (run_id, number)
-            ).fetchone()
+            query = "SELECT start_id FROM water WHERE (run_id, number) = (?, ?)"
+            (start,) = db.execute(query, (run_id, number)).fetchone()
             rows.append((run_id, start, *water_row(stored[0].plus(added))))
     insert(db, "water", rows)
     first_id = db.execute("SELECT coalesce(max(id), 0) + 1 FROM objects").fetchone()[0]

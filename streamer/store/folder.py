@@ -22,7 +22,7 @@ from streamer.store.run import Run
 from streamer.store.schema import AMONG, DATABASE, open_to_read, reading_uri, text, version_of
 
 ORIGINAL = "original"
-_MOST_ALERTS = 300
+_MOST_ALERTS = 600  # raised and cleared
 
 
 class Station(NamedTuple):
@@ -116,9 +116,7 @@ class Folder(ExitStack):
         """The latest that were raised, the newest first, with when each was cleared and acknowledged."""
         seen = {row[:3]: row[3] for row in self.db.execute("SELECT kind, subject, raised, time FROM acknowledgements")}
         which = "WHERE id IN (SELECT max(id) FROM alerts GROUP BY kind, subject) AND state = 'raised'" * only_up
-        query = (
-            f"SELECT kind, subject, state, message, time FROM alerts {which} ORDER BY id DESC LIMIT {2 * _MOST_ALERTS}"
-        )
+        query = f"SELECT kind, subject, state, message, time FROM alerts {which} ORDER BY id DESC LIMIT {_MOST_ALERTS}"
         cleared, found = {}, []
         for kind, subject, state, message, time in self.db.execute(query).fetchall():
             if state == "cleared":
@@ -130,9 +128,7 @@ class Folder(ExitStack):
 
     def alerts_by_kind(self, start: float, end: float) -> list[tuple[str, int, float, str]]:
         """How often each kind was raised between these times of this computer's clock, and when and how it last was."""
-        query = (
-            "SELECT kind, count(*), max(time), message FROM alerts WHERE state = 'raised' AND time >= ? AND time < ?"
-        )
+        query = "SELECT kind, count(*), max(time), message FROM alerts WHERE state = 'raised' AND time BETWEEN ? AND ?"
         return self.db.execute(f"{query} GROUP BY kind ORDER BY 2 DESC", (start, end)).fetchall()
 
     def settings(self) -> Json:

@@ -20,25 +20,16 @@ from streamer.base.atomic import scratch_folder
 from streamer.base.progress import progress_bar
 from streamer.base.records import TOP_CLASSES, Verdict
 from streamer.counting.ranges import Ranges
-from streamer.store import annotations, reclassified
+from streamer.store import annotations, reclassified, schema
 from streamer.store.format1_runs import RunConverter
 from streamer.store.reclassified import RECLASSIFIED, Recount
-from streamer.store.schema import (
-    DATABASE,
-    FORMAT,
-    RECORD,
-    insert,
-    open_to_read,
-    open_to_write,
-    reading_uri,
-    verdict_row,
-    version_of,
-)
+from streamer.store.schema import DATABASE, FORMAT, insert, open_to_read, open_to_write, reading_uri, version_of
 
 log = logging.getLogger(__name__)
 
 PICTURES_VIEW = "CREATE TEMP VIEW pictures AS SELECT object_id, shelf AS quota_class, width, data FROM old.pictures"
 _STAGE = "migration"
+_CONVERTED = ("layers", "pools", "windows", "parts", "objects", "runs")
 _COPIED = ("starts", "models", "alerts")
 _copies: dict[Path, ExitStack] = {}
 
@@ -53,11 +44,8 @@ def is_format1(folder: Path) -> bool:
 def converted(folder: Path) -> Path:
     """A temporary folder with the converted files. It lasts while the process does, and serves its helpers too."""
     files = [*folder.glob(f"{DATABASE}*"), *folder.glob(f"{RECLASSIFIED}/*.db*")]
-    looks = sorted(
-        (str(p.resolve()), s.st_size, s.st_mtime_ns)
-        for p in files
-        if (s := p.stat()).st_size and "-shm" not in p.suffix
-    )
+    statuses = {str(path.resolve()): path.stat() for path in files if "-shm" not in path.suffix}
+    looks = sorted((name, status.st_size, status.st_mtime_ns) for name, status in statuses.items() if status.st_size)
     name = f"STREAMER_CONVERTED_{blake2b(ascii(looks).encode(), digest_size=8).hexdigest()}"
     if not Path(os.environ.get(name, ""), DATABASE).is_file() or name not in os.environ:
         _copies.pop(folder, ExitStack()).close()
@@ -99,10 +87,8 @@ def _replace_tables(folder: Path, stage: Path) -> None:
         db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF")
         db.execute("ATTACH ? AS new", (reading_uri(stage / DATABASE),))
         tables = [name for (name,) in db.execute("SELECT name FROM new.sqlite_master WHERE type = 'table'")]
-        steps = [
-            f"DROP TABLE main.{name}" for name in ("layers", "pools", "windows", "parts", "objects", "runs", *_COPIED)
-        ]
-        steps += [*RECORD.split(";"), *(f"INSERT INTO main.{name} SELECT * FROM new.{name}" for name in tables)]
+        steps = [f"DROP TABLE main.{name}" for name in (*_CONVERTED, *_COPIED)]
+        steps += [*schema.RECORD.split(";"), *(f"INSERT INTO main.{name} SELECT * FROM new.{name}" for name in tables)]
         steps += ["ALTER TABLE pictures RENAME shelf TO quota_class", "ALTER TABLE shelves RENAME shelf TO name"]
         steps += ["ALTER TABLE shelves RENAME TO quota_classes", f"PRAGMA user_version = {FORMAT}"]
         with db, progress_bar("Replacing the tables", "step", len(steps)) as bar:
@@ -115,7 +101,7 @@ def _convert(folder: Path, target: Path) -> None:
     (target / RECLASSIFIED).mkdir()
     with ExitStack() as stack:
         old = stack.enter_context(closing(open_to_read(folder / DATABASE)))
-        new = stack.enter_context(closing(open_to_write(target / DATABASE, RECORD, "FULL")))
+        new = stack.enter_context(closing(open_to_write(target / DATABASE, schema.RECORD, "FULL")))
         old.execute("BEGIN")
         later = {}
         for path in (folder / RECLASSIFIED).glob("[!.]*.db"):
@@ -143,10 +129,8 @@ def _copy_verdicts(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
     rows = old.execute("SELECT * FROM verdicts")
     while page := rows.fetchmany(10_000):
         tops = (np.array([*msgspec.json.decode(row[5]), *[(0, 0)] * TOP_CLASSES][:TOP_CLASSES], "<u2") for row in page)
-        verdicts = (
-            verdict_row(row[0], Verdict._make((*row[1:5], top.tobytes()))) for row, top in zip(page, tops, strict=True)
-        )
-        insert(new, "verdicts", list(verdicts))
+        verdicts = (Verdict._make((*row[1:5], top.tobytes())) for row, top in zip(page, tops, strict=True))
+        insert(new, "verdicts", list(map(schema.verdict_row, (row[0] for row in page), verdicts)))
 
 
 def _recount(db: sqlite3.Connection, model: str, run_id: int, run: RunConverter) -> Recount | None:

@@ -26,11 +26,12 @@ from streamer.counting.windows import Windows
 from streamer.imaging.deinterlace import exposures_per_frame
 from streamer.sources.vpr import NO_CTD_LINE
 from streamer.store.changes import update_segments, write_run
-from streamer.store.schema import OBJECT_FIELDS, insert, water_row
+from streamer.store.schema import AMONG, OBJECT_FIELDS, insert, water_row
 
 _TEXTS = ("left_out", "problems", "notes")
 _OLD_FIELDS = ", ".join(["id", *OBJECT_FIELDS, "label", "probability", "counted_as"])
 _DEPTH = 1 + OBJECT_FIELDS.index("depth_m")
+_DOUBT_BITS = 0b1110  # of a cell's key
 _PACK = struct.Struct(f"<{2 * TOP_CLASSES}H").pack
 
 
@@ -88,9 +89,8 @@ class RunConverter:
         self._old, self._new, self._id, self._advance = old, new, run_id, advance
         stored = msgspec.json.decode(old.execute("SELECT state FROM runs WHERE id = ?", (run_id,)).fetchone()[0])
         self._parts, clock = stored["parts"], stored["windows"]
-        self.state = _typed(
-            stored | {"windows": Windows(clock["length_s"], None, clock["time"], None, clock["extent"])}, RunState
-        )
+        windows = Windows(clock["length_s"], None, clock["time"], None, clock["extent"])
+        self.state = _typed(stored | {"windows": windows}, RunState)
         self.state.bin_m = (self._parts[-1]["profile"] or {}).get("bin_m")
         self.windows: list[tuple[int, int, int, int]] = []
         self._texts: dict[tuple[str, str], int] = {}
@@ -98,9 +98,7 @@ class RunConverter:
         query = "SELECT pictures.width FROM objects JOIN pictures ON object_id = id WHERE run_id = ? LIMIT 1"
         self._own_crops = (old.execute(query, (run_id,)).fetchone() or [1])[0] is not None
         self._rest = [_typed(part["tally"], _OldTally) for part in self._parts]  # what no window has, in the end
-        self._volume_ml = next(
-            (part["settings"]["volume_ml"] for part in self._parts if "volume_ml" in part["settings"]), None
-        )
+        self._volume_ml = next(filter(None, (part["settings"].get("volume_ml") for part in self._parts)), None)
         self._classes = cache(self._read_classes)
         self._cells = self._pooled_casts()
         self._convert(clock["open"])
@@ -110,9 +108,8 @@ class RunConverter:
             settings = part["settings"] if part["tally"].get("frames", {}).get("processed") else None
             changes.parts[number] = Part(part["model"], settings, None if part["judged"] else part["wrong_scale"])
         self.state.texts = list(self._texts)
-        self.state.span = sum(
-            n for part in self._parts for kind, n in part["tally"].get("frames", {}).items() if kind != "repeated"
-        )
+        frames = (part["tally"].get("frames", {}) for part in self._parts)
+        self.state.span = sum(sum(each.values()) - each.get("repeated", 0) for each in frames)
         write_run(new, changes, run_id)
 
     def _convert(self, still_open: Json | None) -> None:
@@ -127,19 +124,16 @@ class RunConverter:
                 part, start_id, settings, detail = old.execute(query, (row_id,)).fetchone()
                 settings, window = msgspec.json.decode(settings), msgspec.json.decode(detail, type=_OldWindow)
             self._rest[part - 1].subtract(window.tally)
-            latest[part] = (
-                (window, start_id) if part not in latest or any(window.tally.frames.values()) else latest[part]
-            )
+            if part not in latest or any(window.tally.frames.values()):
+                latest[part] = window, start_id
             self._window(part, start_id, settings, window, "window = ?", window.number)
         known = msgspec.json.encode([number for number, *_ in self.windows]).decode()
         for part, rest in enumerate(self._rest, 1):
             # Frames that were lost at the end, and whatever a failing disk kept out of the windows.
             last, start_id = latest.get(part) or (_OldWindow(*self.state.windows.extent or (None, None)), 0)
             tally = msgspec.structs.replace(rest, frames={kind: max(n, 0) for kind, n in rest.frames.items()})
-            window, which = (
-                _OldWindow(last.start, last.end, tally, number=last.number),
-                f"part = {part} AND window NOT IN (SELECT value FROM json_each(?))",
-            )
+            window = _OldWindow(last.start, last.end, tally, number=last.number)
+            which = f"part = {part} AND window NOT {AMONG}"
             self._window(part, start_id, self._parts[part - 1]["settings"], window, which, known)
 
     def _window(self, part: int, start_id: int, settings: Json, window: _OldWindow, which: str, value: object) -> None:
@@ -149,14 +143,10 @@ class RunConverter:
             window.tally.subtract(layer)
         rows: dict[tuple[int | None, bool], tuple[Water, dict[str, int]]] = {}
         for metre, tally in (*window.layers.items(), (None, window.tally)):
-            for water, counts in self._stretches(
-                part, settings, window, metre, tally, weights, window.sums if metre is None else {}
-            ):
-                water.number, rows[metre, water.measured], state.stretches = (
-                    state.stretches,
-                    (water, counts),
-                    state.stretches + 1,
-                )
+            sensors = window.sums if metre is None else {}
+            for water, counts in self._stretches(part, settings, window, metre, tally, weights, sensors):
+                water.number, state.stretches = state.stretches, state.stretches + 1
+                rows[metre, water.measured] = water, counts
                 state.latest = water.number, part
         query = f"SELECT {_OLD_FIELDS} FROM objects WHERE run_id = ? AND {which}"
         objects, placed = sorted(self._old.execute(query, (self._id, value)).fetchall()), defaultdict(list)
@@ -196,9 +186,7 @@ class RunConverter:
         for measured, own in ((True, tally.measured), (False, tally.unmeasured)):
             if own.extra_amount and own.frames and self._parts[part - 1]["tally"]["frames"]["shed"]:
                 extras = own.extra_counts, own.extra_variances
-                by_class = {
-                    name: tuple(1 + each.get(name, 0) / n for each in extras) for name, n in own.counts.items() if n
-                }
+                by_class = {name: [1 + more.get(name, 0) / n for more in extras] for name, n in own.counts.items() if n}
                 found[measured] = 1 + own.extra_amount / own.amount, by_class
         return found
 
@@ -222,11 +210,8 @@ class RunConverter:
                 continue
             water = Water(0, part, window.start, window.end, top_m, size[0], size[1], dilution, measured)
             water = msgspec.structs.replace(water, **others)
-            water.processed, water.amount, mean = (
-                sample.frames,
-                sample.amount * bool(sample.frames),
-                weights[measured][0],
-            )
+            water.processed, water.amount = sample.frames, sample.amount * bool(sample.frames)
+            mean = weights[measured][0]
             water.extra, water.extra_squares = water.amount * (mean - 1), water.amount * (mean**2 - 1)
             water.exposures = self._exposures(part, settings, water)
             texts |= {("no_volume", tally.no_volume): (0.0, 1)} if tally.no_volume and not measured else {}
@@ -248,18 +233,16 @@ class RunConverter:
         return None if masked else water.processed * exposures_per_frame(settings.get("interlace") or "none")
 
     def _read_classes(self, part: int) -> dict[str, int]:
-        found = self._old.execute(
-            "SELECT labels FROM models WHERE hash = ?", (self._parts[part - 1]["model"],)
-        ).fetchone()
+        model = self._parts[part - 1]["model"]
+        found = self._old.execute("SELECT labels FROM models WHERE hash = ?", (model,)).fetchone()
         return {name: n for n, name in enumerate(msgspec.json.decode(found[0])["classes"] if found else ())}
 
     def _verdicts(self, part: int, objects: list[Any], evidence: msgspec.Raw) -> Iterator[tuple[Any, ...]]:
         """The surest objects of a class take the surest of its cells. If the model did not fit, all are foreign."""
         classes, cells = self._classes(part), defaultdict[tuple[int, int], list[bytes]](list)
         foreign = bool(misfit(self._parts[part - 1]["foreign"], self._parts[part - 1]["judged"]))
-        for key, cell in sorted(
-            msgspec.json.decode(evidence, type=dict[int, dict[int, int]]).items(), key=lambda item: -(item[0] & 14)
-        ):
+        stored = msgspec.json.decode(evidence, type=dict[int, dict[int, int]])
+        for key, cell in sorted(stored.items(), key=lambda item: -(item[0] & _DOUBT_BITS)):
             first, count = key >> 4 & 0xFFFFF, round(sum(cell.values()) / 1000)
             others = sorted(((share // count, kind) for kind, share in cell.items() if kind != first), reverse=True)
             others = [*others, *[(0, 0)] * TOP_CLASSES][: TOP_CLASSES - 1]
@@ -279,31 +262,18 @@ class RunConverter:
             profile = part["profile"] or {"casts": []}
             for place, cast in enumerate([*profile["casts"], *profile["casts"][-1:]]):
                 direction, last = {True: 1, False: -1, None: 0}[cast["down"]], len(profile["casts"])
-                for index, tally in _typed(
-                    cast["bins"] if place < last else profile["undecided"], dict[int, _OldTally]
-                ).items():
+                bins = cast["bins"] if place < last else profile["undecided"]
+                for index, tally in _typed(bins, dict[int, _OldTally]).items():
                     weights, top_m = self._weights(number, tally), round(index * profile["bin_m"], 9)
                     for water, counts in self._stretches(number, part["settings"], window, top_m, tally, weights, {}):
                         self._pooled.append(water)
                         water.number, sightings = -len(self._pooled), sightings + sum(counts.values())
                         water.pooled_cast = min(place + 1, last) if profile["apart"] else None, direction
                         found[number, place, index].append([water, counts, weights[water.measured][1], -sightings])
-                        segment = (
-                            water.number,
-                            water.number + 1,
-                            -sightings,
-                            sum(counts.values()) - sightings,
-                            0,
-                            water.number,
-                        )
-                        insert(self._new, "segments", [(self._id, *segment)])
-            decided = (
-                each
-                for key, own in found.items()
-                for each in own
-                if key[0] == number and key[1] < len(profile["casts"])
-            )
-            profile["decided"] = sum(sum(counts.values()) for _, counts, _, _ in decided)
+                        segment = water.number, water.number + 1, -sightings, sum(counts.values()) - sightings
+                        insert(self._new, "segments", [(self._id, *segment, 0, water.number)])
+            decided = (own for key, own in found.items() if key[0] == number and key[1] < len(profile["casts"]))
+            profile["decided"] = sum(sum(counts.values()) for own in decided for _, counts, _, _ in own)
         return found
 
     def _pooled_sighting(self, part: int, each: Any) -> None:
@@ -318,9 +288,8 @@ class RunConverter:
             water, counts, weights, number = cell
             if counts.get(each[-1], 0) > 0:
                 counts[each[-1]], cell[3] = counts[each[-1]] - 1, number + 1
-                insert(
-                    self._new, "sightings", [(self._id, number, water.number, each[0], *weights.get(each[-1], (1, 1)))]
-                )
+                row = self._id, number, water.number, each[0], *weights.get(each[-1], (1, 1))
+                insert(self._new, "sightings", [row])
                 return
 
     def _ledger(self, stored: Json, changes: Changes) -> Ledger:
@@ -335,35 +304,25 @@ class RunConverter:
                 filled = min(getattr(water, outcome), max(-rest.get(outcome, 0), 0))
                 setattr(water, outcome, getattr(water, outcome) - filled)
                 rest[outcome] = rest.get(outcome, 0) + filled
-            edges = ((boot, old["shed"][0]) for boot, old in zip(boots, stored["stretches"], strict=True))
-            spans = [
-                [boot.number, *span]
-                for boot, shed in edges
-                for span in (
-                    boot.seen.missing(boot.start, boot.stop)
-                    if outcome == "lost"
-                    else zip(shed[::2], shed[1::2], strict=True)
-                )
-            ]
+            spans = []
+            for boot, old in zip(boots, stored["stretches"], strict=True):
+                shed = zip(old["shed"][0][::2], old["shed"][0][1::2], strict=True)
+                own = boot.seen.missing(boot.start, boot.stop) if outcome == "lost" else shed
+                spans += [[boot.number, *span] for span in own]
             for water, _, stand_ins in reversed(self._with_gaps):
                 left = getattr(water, outcome)
                 while left and spans:
-                    boot, first, stop = spans.pop()
-                    spans += [[boot, first, stop - left]] * (stop - left > first)
-                    gap = Gap(boot, max(first, stop - left), stop, len(changes.gaps), outcome, water.number, water.part)
-                    gap.stand_ins, changes.gaps[gap.number], left = (
-                        stand_ins * (outcome == "shed"),
-                        gap,
-                        left - (gap.stop - gap.first),
+                    number, first, stop = spans.pop()
+                    spans += [[number, first, stop - left]] * (stop - left > first)
+                    gap = Gap(
+                        number, max(first, stop - left), stop, len(changes.gaps), outcome, water.number, water.part
                     )
+                    gap.stand_ins, changes.gaps[gap.number] = stand_ins * (outcome == "shed"), gap
+                    left -= gap.stop - gap.first
         self.state.gaps = len(changes.gaps)
         for water in self._pooled:
-            (water.last_frame,) = self._new.execute(
-                "SELECT min(number) FROM water WHERE run_id = ? AND part = ? AND number >= 0", (self._id, water.part)
-            ).fetchone()
-        changed = [
-            *((water, start_id) for water, start_id, _ in self._with_gaps),
-            *((water, 0) for water in self._pooled),
-        ]
+            query = "SELECT min(number) FROM water WHERE run_id = ? AND part = ? AND number >= 0"
+            (water.last_frame,) = self._new.execute(query, (self._id, water.part)).fetchone()
+        changed = [each[:2] for each in self._with_gaps] + [(water, 0) for water in self._pooled]
         insert(self._new, "water", [(self._id, start_id, *water_row(water)) for water, start_id in changed])
         return Ledger(boots, stored["previous"])

@@ -26,8 +26,6 @@ def row_id(text: str) -> int | None:
 def find(db: sqlite3.Connection, text: str) -> int | None:
     """The row of this folder's object with this id. None if there is none, as for another folder's object."""
     number = row_id(text)
-    facts = db.execute(
-        f"SELECT {', '.join(ID_FIELDS)} FROM objects JOIN runs ON runs.id = run_id WHERE objects.id = ?",
-        (number,),
-    ).fetchone()
+    query = f"SELECT {', '.join(ID_FIELDS)} FROM objects JOIN runs ON runs.id = run_id WHERE objects.id = ?"
+    facts = db.execute(query, (number,)).fetchone()
     return number if number and facts and object_id(number, *facts) == text.strip().lower() else None

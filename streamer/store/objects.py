@@ -10,6 +10,7 @@ from streamer.base.pixel_size import PixelSize
 from streamer.base.progress import progress_bar
 from streamer.base.records import UNKNOWN, Organism, best_class
 from streamer.counting.figures import nulled, per_litre
+from streamer.counting.windows import NEAR_S
 from streamer.store.bins import Bin
 from streamer.store.folder import Folder
 from streamer.store.identity import ID_FIELDS, object_id
@@ -38,21 +39,14 @@ def pages(selection: Selection) -> Iterator[tuple[Bin, Columns]]:
             for read in selection.facts(run):
                 (stretches, sightings), first = read(), [sample.start for sample in samples]
                 water = stretches.water[["part", "start", "unmeasured"]][sightings["row"]]
-                places = (
-                    np.searchsorted(first, water["start"] + 1e-4, "right") - 1
-                    if at_stations
-                    else np.zeros(len(water), int)
-                )
+                places = (np.searchsorted(first, water["start"] + NEAR_S, "right") - 1) * at_stations
                 own = (water["part"] == found.part.number) & (places >= 0) & (water["start"] < samples[-1].end)
                 for place in np.unique(places[own]).tolist():
                     rows = np.flatnonzero(own & (places == place))
                     for some in np.array_split(rows, -(-len(rows) // _PAGE)):
                         bar.update(len(some))
-                        if page := _chosen(
-                            selection,
-                            samples[place],
-                            _columns(selection, samples[place], sightings[some], water[some], labels),
-                        ):
+                        page = _columns(selection, samples[place], sightings[some], water[some], labels)
+                        if (page := _chosen(selection, samples[place], page))["id"]:
                             yield samples[place], page
 
 
@@ -81,17 +75,13 @@ def _columns(selection: Selection, sample: Bin, sightings: Any, water: Any, labe
     }
 
 
-def _chosen(selection: Selection, sample: Bin, page: Columns) -> Columns | None:
+def _chosen(selection: Selection, sample: Bin, page: Columns) -> Columns:
     if selection.names is not None:
         names = selection.counted_as(sample.part.scheme)
         labels = names | selection.names
         wanted = [a in names or b in labels for a, b in zip(page["counted_as"], page["person_label"], strict=True)]
         page = {name: list(compress(column, wanted)) for name, column in page.items()}
-    return (
-        page | {"object_id": list(map(object_id, page["id"], *(page[name] for name in ID_FIELDS)))}
-        if page["id"]
-        else None
-    )
+    return page | {"object_id": list(map(object_id, page["id"], *(page[name] for name in ID_FIELDS)))}
 
 
 def organisms(page: Columns) -> Iterator[Organism]:
@@ -140,9 +130,8 @@ def by_id(folder: Folder, ids: Sequence[int]) -> dict[int, StoredObject]:
         amendment = runs[run_id].amendment
         scale = amendment.scale(um_x)
         sizes = esd_um and round(esd_um * scale, 4), depth_m, um_x and PixelSize(um_x * scale, um_y * scale)
-        found[number] = StoredObject(
-            runs[run_id], water, part, amendment.excludes(start), time + amendment.shift_s, *sizes
-        )
+        excluded = amendment.excludes(start)
+        found[number] = StoredObject(runs[run_id], water, part, excluded, time + amendment.shift_s, *sizes)
     return found
 
 

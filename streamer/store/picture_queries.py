@@ -34,10 +34,8 @@ def spread(db: sqlite3.Connection, kind: str | None, count: int) -> list[int]:
     ids = extent(db, kind)
     step = 1 << ((max(len(ids), 1) - 1) // count).bit_length()
     marks = sorted(range(ids.start // step * step, ids.stop, step), key=lambda mark: f"{mark:064b}"[::-1])
-    query = (
-        f"SELECT (SELECT min(object_id) FROM pictures WHERE {_on(kind)} AND object_id >= value) FROM json_each(:marks)"
-    )
-    return list(dict.fromkeys(n for (n,) in db.execute(query, {"kind": kind, "marks": text(marks)}) if n))
+    query = f"SELECT (SELECT min(object_id) FROM pictures WHERE {_on(kind)} AND object_id >= value) FROM json_each(:at)"
+    return list(dict.fromkeys(n for (n,) in db.execute(query, {"kind": kind, "at": text(marks)}) if n))
 
 
 def doubtful(db: sqlite3.Connection, kind: str | None, count: int) -> list[int]:

@@ -22,6 +22,7 @@ UNSEEN = ""
 _RESERVE_BYTES = 500 * 2**20
 _ROW_BYTES = 32
 _WARN_SHARE = 0.9
+_CROWDED = "pictures that no model has seen are filling their room, and the oldest go next"
 _DROP_AT_ONCE, _READ_AT_ONCE = 256, 64
 _PNG, _JPEG, _PNG_DEPTH = b"\x89PNG", b"\xff\xd8\xff", 24
 # Noise has few repeats. Looking only for long ones is a third quicker, and packs as well.
@@ -95,9 +96,7 @@ class Quota:
         warned = self.warning is not None
         self._db.executemany("INSERT INTO pictures VALUES (?, ?, ?, ?)", self._rows(objects, sizes))
         crowded = sizes[UNSEEN] > _WARN_SHARE * room and sizes[UNSEEN] > 0
-        self.warning = (
-            "pictures that no model has seen are filling their room, and the oldest go next" if crowded else None
-        )
+        self.warning = _CROWDED if crowded else None
         self._trim(sizes, room, unseen_too=warned)
         changed = [(kind, size) for kind, size in sizes.items() if size != before[kind]]
         self._db.executemany("INSERT OR REPLACE INTO quota_classes VALUES (?, ?)", changed)
@@ -118,10 +117,8 @@ class Quota:
         candidates = {kind for kind, size in sizes.items() if size and (unseen_too or kind != UNSEEN)}
         while (excess := sizes.total() - room) > 0 and candidates:
             kind = max(candidates, key=lambda name: (name != UNSEEN, sizes[name], name))
-            oldest = self._db.execute(
-                "SELECT object_id, length(data) FROM pictures WHERE quota_class = ? ORDER BY object_id LIMIT ?",
-                (kind, _DROP_AT_ONCE),
-            ).fetchall()
+            query = "SELECT object_id, length(data) FROM pictures WHERE quota_class = ? ORDER BY object_id LIMIT ?"
+            oldest = self._db.execute(query, (kind, _DROP_AT_ONCE)).fetchall()
             if not oldest:
                 candidates.remove(kind)
             rival = max((sizes[other] for other in candidates - {kind, UNSEEN}), default=0)

@@ -26,17 +26,8 @@ from streamer.store.selection import Selection
 from streamer.store.writer import Store
 
 OnOutput = Callable[[Output], None]
-_IN_A_PROFILE = (
-    "frames",
-    "volume_ml",
-    "sampled_ml",
-    "objects",
-    "per_litre",
-    "per_litre_95",
-    "classes",
-    "groups",
-    "reason",
-)
+_IN_A_BIN = ("frames", "volume_ml", "sampled_ml", "objects", "per_litre", "per_litre_95", "classes", "groups", "reason")
+_TABLES = ("counts", "sizes", "cells", "texts")
 
 
 def process(
@@ -79,9 +70,7 @@ class Keeper(ExitStack):
         self._on_output(output)
         if output.changes:
             self.store.write(output.changes.values())
-        ended = (
-            self.folder.run(*key) for key, changes in output.changes.items() if changes.ended and changes.state.closed
-        )
+        ended = (self.folder.run(*key) for key, each in output.changes.items() if each.ended and each.state.closed)
         more = {"stored": self.data is not None} | ({"sensor_problems": sensor_problems} if sensor_problems else {})
         return [body | more for run in ended if run for body in self._finals(run)]
 
@@ -98,9 +87,7 @@ class Keeper(ExitStack):
             run.fill_cache()
         bin_m = self.settings.bin_m or state.bin_m
         by_depth = profiles(run, bin_m, self.settings.casts) if bin_m else {}
-        for found in Selection(self.folder, Query(), [run]).bins_of(
-            run, "run", None, ("counts", "sizes", "cells", "texts")
-        ):
+        for found in Selection(self.folder, Query(), [run]).bins_of(run, "run", None, _TABLES):
             part, following = found.part, parts[parts.index(found.part) + 1 :]
             closed = messages.why_ended(part.recorded, following[0].recorded) if following else state.closed
             body = messages.counts(state, part.number, part.recorded, closed, found)
@@ -112,9 +99,9 @@ def profiles(run: Run, bin_m: float, casts: Casts) -> defaultdict[int, list[Json
     """By part, the depth bins of its final `counts` message."""
     found = defaultdict(list)
     selection = Selection(run.folder, Query(bin_m=bin_m, casts=casts), [run])
-    for bins in selection.bins_of(run, "depth", None, ("counts", "sizes", "cells", "texts")):
+    for bins in selection.bins_of(run, "depth", None, _TABLES):
         for each in bins:
             body, (top, bottom) = bins.body(each.row), each.layer or (0, 0)
             place = {"cast": each.cast, "direction": each.direction or "all", "top_m": top, "bottom_m": bottom}
-            found[bins.part.number].append(place | {key: body[key] for key in _IN_A_PROFILE if key in body})
+            found[bins.part.number].append(place | {key: body[key] for key in _IN_A_BIN if key in body})
     return found

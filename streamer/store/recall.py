@@ -20,11 +20,8 @@ def recall(folder: Folder, key: RunKey, live: bool) -> RunMemory | None:
     if (run := folder.run(*key)) is None:
         return None
     state, ledger = folder.db.execute("SELECT state, ledger FROM runs WHERE id = ?", (run.id,)).fetchone()
-    memory = RunMemory(
-        msgspec.json.decode(state, type=RunState),
-        read_parts(folder.db, run.id),
-        msgspec.json.decode(ledger, type=Ledger),
-    )
+    parts = read_parts(folder.db, run.id)
+    memory = RunMemory(msgspec.json.decode(state, type=RunState), parts, msgspec.json.decode(ledger, type=Ledger))
     which = f"AND outcome = 'lost' ORDER BY number DESC LIMIT {2 * MOST_GAPS}" * live
     rows = folder.db.execute(f"SELECT gap FROM gaps WHERE run_id = ? {which}", (run.id,)).fetchall()
     memory.gaps = sorted((msgspec.json.decode(gap, type=Gap) for (gap,) in rows), key=lambda gap: (gap.boot, gap.first))
@@ -50,8 +47,5 @@ def _totals(run: Run, memory: RunMemory) -> LiveTotals:
     first = memory.state.stretches if window is None or window.first is None else window.first
     whole = (run.rollup(segment, "hours", PART_TABLES) for segment in segments)
     latest = (run.facts(segment).tally(WINDOW_TABLES) for segment in segments if segment.stop > first)
-    return LiveTotals(
-        part,
-        pooled(tally.take(tally.water["part"] == part) for tally in whole),
-        pooled(tally.take(tally.water["number"] >= first) for tally in latest),
-    )
+    total = pooled(tally.take(tally.water["part"] == part) for tally in whole)
+    return LiveTotals(part, total, pooled(tally.take(tally.water["number"] >= first) for tally in latest))

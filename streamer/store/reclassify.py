@@ -20,12 +20,12 @@ from streamer.base.tasks import TaskRunner
 from streamer.base.wire import VERSION
 from streamer.classifier.model import Model
 from streamer.counting.ranges import Ranges
-from streamer.store import reclassified
+from streamer.store import reclassified, schema
 from streamer.store.folder import Folder
 from streamer.store.pictures import stored_crops
 from streamer.store.reclassified import RECLASSIFIED, Recount
 from streamer.store.run import Run
-from streamer.store.schema import AMONG, Segment, insert, lock, open_to_write, read_water, text, verdict_row
+from streamer.store.schema import AMONG, IN_SEGMENT, SIGHTINGS, Segment, insert, lock, open_to_write, read_water, text
 from streamer.store.tasks import CropBatch, judge
 from streamer.store.writer import upgrade
 
@@ -54,9 +54,8 @@ def reclassify(
         busy = f"Another streamer is reclassifying {path} with this model. Let it finish."
         stack.enter_context(closing(lock(path / RECLASSIFIED, model.hash, busy)))
         # A power cut may lose the last verdicts, which are then made again.
-        db = stack.enter_context(
-            closing(open_to_write(path / RECLASSIFIED / f"{model.hash}.db", reclassified.TABLES, "NORMAL"))
-        )
+        file = path / RECLASSIFIED / f"{model.hash}.db"
+        db = stack.enter_context(closing(open_to_write(file, reclassified.TABLES, "NORMAL")))
         with db:
             insert(db, "models", [(model.hash, text(model.labels))])
         runs = stack.enter_context(Folder(path)).runs(names)
@@ -73,7 +72,7 @@ def reclassify(
         tasks = (task for run_id in list(plans) for task in plans[run_id].tasks())
         for verdicts, task in stack.enter_context(TaskRunner(model, workers, dask, path)).map(judge, tasks, left):
             with db:
-                insert(db, "verdicts", [verdict_row(*each) for each in verdicts])
+                insert(db, "verdicts", [schema.verdict_row(*each) for each in verdicts])
             passed, classified = passed + task.objects, classified + len(verdicts)
             bar.update(task.objects)
             if task.ends is not None:
@@ -107,19 +106,11 @@ class _Plan:
 
     def _look_through(self, segment: Segment) -> tuple[list[int], int]:
         run, db, model = self._run, self._run.folder.db, self._model
-        rows = db.execute(
-            "SELECT id, seen.water, objects.width IS NOT NULL, pictures.object_id IS NOT NULL FROM sightings AS seen"
-            " CROSS JOIN objects ON (id, objects.water) = (seen.object_id, seen.water)"
-            " LEFT JOIN pictures ON pictures.object_id = id"
-            " WHERE seen.run_id = ? AND seen.water >= ? AND seen.water < ? AND number >= ? AND number < ?",
-            (run.id, segment.first, segment.stop, segment.first_sighting, segment.stop_sighting),
-        ).fetchall()
-        seen = {
-            n
-            for (n,) in self._db.execute(
-                f"SELECT object_id FROM verdicts WHERE object_id {AMONG}", (text([r[0] for r in rows]),)
-            )
-        }
+        columns = "id, seen.water, objects.width IS NOT NULL, id IN (SELECT object_id FROM pictures)"
+        query = f"SELECT {columns} FROM {SIGHTINGS} WHERE {IN_SEGMENT} AND objects.water = seen.water"
+        rows = db.execute(query, (run.id, *segment.bounds)).fetchall()
+        query = f"SELECT object_id FROM verdicts WHERE object_id {AMONG}"
+        seen = {n for (n,) in self._db.execute(query, (text([row[0] for row in rows]),))}
         counts, wanted = Counter(row[1] for row in rows), set()
         gone = {water for n, water, had, has in rows if had and not has and n not in seen}
         for water in read_water(db, run.id, segment.first, segment.stop):
@@ -127,20 +118,15 @@ class _Plan:
             own = part.model == model.hash and not part.wrong_scale
             size = PixelSize(water.um_x * scale, water.um_y * scale) if water.um_x and water.um_y else None
             # A stretch of shed frames alone has no pixel size, and goes with its part.
-            size = size or (
-                None
-                if water.processed
-                else PixelSize.of(run.amendment.um_per_px or (part.settings or {}).get("um_per_px"))
-            )
+            if not (size or water.processed):
+                size = PixelSize.of(run.amendment.um_per_px or (part.settings or {}).get("um_per_px"))
             why = None if own else model.wrong_scale(size) or (_NOT_STORED if water.unstored else None)
             wanted |= set() if own or why else {water.number}
-            if (water.number in gone & wanted and self._missing == "keep") or (
-                self._gone_until == water.number - 1 >= 0 and water.start == self._gone_at
-            ):
+            same_window = self._gone_until == water.number - 1 >= 0 and water.start == self._gone_at
+            if same_window or (water.number in gone & wanted and self._missing == "keep"):
                 self._gone_until, self._gone_at = water.number, water.start
-            self._stretches.append(
-                (water.number, counts[water.number] + sum(n for n, _, _ in water.unstored.values()), own, why)
-            )
+            objects = counts[water.number] + sum(n for n, _, _ in water.unstored.values())
+            self._stretches.append((water.number, objects, own, why))
         self._pictured += sum(row[3] for row in rows)
         return [n for n, water, _, has in rows if has and water in wanted and n not in seen], len(rows)
 
@@ -165,20 +151,14 @@ class _Plan:
             insert(self._db, "recounts", [recount.row(run.id)] * stands)
         if stands:
             after.fill_cache()
-        return (
-            {"v": VERSION, "source": run.source, "run": run.name, "model": model.hash, "objects": objects}
-            | {"with_picture": self._pictured, "picture_share": round(self._pictured / objects, 6) if objects else None}
-            | {
-                "recounted": objects - kept.total(),
-                "changed": _changed(run, after) if stands else 0,
-                "kept": dict(+kept),
-            }
-            | {
-                "missing": self._missing,
-                "misfit": misfit,
-                "growing": not state.closed and run.outline.parts[-1].model != model.hash,
-            }
-        )
+        body = {"v": VERSION, "source": run.source, "run": run.name, "model": model.hash, "objects": objects}
+        body |= {
+            "with_picture": self._pictured,
+            "picture_share": round(self._pictured / objects, 6) if objects else None,
+        }
+        body |= {"recounted": objects - kept.total(), "changed": _changed(run, after) if stands else 0}
+        growing = not state.closed and run.outline.parts[-1].model != model.hash
+        return body | {"kept": dict(+kept), "missing": self._missing, "misfit": misfit, "growing": growing}
 
 
 def _named(run: Run) -> int:

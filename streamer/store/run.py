@@ -20,7 +20,7 @@ from streamer.counting.tally import SIGHTING, TABLES, WATER, Facts, Sums, Tally,
 from streamer.store.amendments import Amended, Amendment, Interval, standing
 from streamer.store.cache import Arrays, cached
 from streamer.store.reclassified import Recount
-from streamer.store.schema import Segment, read_water, text
+from streamer.store.schema import IN_SEGMENT, SIGHTINGS, Segment, read_water, text
 
 if TYPE_CHECKING:
     from streamer.store.folder import Folder
@@ -31,9 +31,8 @@ ROLLUPS = {"hours": (TABLES, 3600, False), "depths": (("counts",), 21_600, True)
 _RECOUNTS = 2**10
 _GONE = "problems", "an object's picture is gone, so it counts as unknown"
 _VERDICT = "ifnull(probability, 0), (unsure OR is_foreign) IS 0, is_foreign IS 1, ifnull(top_classes, '')"
-_AS_READ = np.dtype(
-    [(name, f"S{kind.itemsize}" if kind.shape else kind) for name, (kind, *_) in (SIGHTING.fields or {}).items()]
-)
+# With `top` as the bytes that SQLite gives.
+_AS_READ = np.dtype([*SIGHTING.descr[:-1], ("top", f"S{SIGHTING['top'].itemsize}")])
 _VERDICT_FIELDS = ["probability", "named", "foreign", "top"]
 
 
@@ -138,9 +137,8 @@ class Run:
         """Reclassifying joins the recorded parts that now have the same model and settings."""
         water = joined([self._rollup(segment, "hours", ()) for segment in self.outline.segments]).water
         found: dict[object, tuple[Part, list[int]]] = {}
-        for piece in dict.fromkeys(
-            water["part"][np.lexsort((water["number"], water["part"] // _RECOUNTS))].astype(int).tolist()
-        ):
+        order = np.lexsort((water["number"], water["part"] // _RECOUNTS))
+        for piece in dict.fromkeys(water["part"][order].astype(int).tolist()):
             number, recount = divmod(piece, _RECOUNTS)
             part = self.outline.parts[number - 1]
             part = Part(self.recounts[recount - 1].model, part.settings) if recount else part
@@ -196,9 +194,8 @@ class Run:
             "SELECT number, boot, last_frame, shallowest_m, deepest_m FROM water"
             " WHERE run_id = ? AND number < ? AND deepest_m IS NOT NULL ORDER BY number"
         )
-        rows = np.array(
-            self.folder.db.execute(query, (self.id, self.outline.state.stretches)).fetchall(), float
-        ).reshape(-1, 5)
+        stored = self.folder.db.execute(query, (self.id, self.outline.state.stretches)).fetchall()
+        rows = np.array(stored, float).reshape(-1, 5)
         places = np.unique(rows[:, 1:3], axis=0, return_inverse=True)[1].ravel()
         order = np.argsort(places, kind="stable")
         ends, first = find_casts(zip(places[order].tolist(), *rows[order, 3:].T.tolist(), strict=True))
@@ -248,9 +245,8 @@ class Run:
 
     def _tally(self, arrays: Arrays) -> Tally:
         tables = {name: Sums(*each) for name, each in arrays.items() if name != "water"}
-        return Tally(
-            arrays["water"][0].view(WATER), tables, [_GONE, *self.outline.state.texts] if "texts" in tables else ()
-        )
+        names = [_GONE, *self.outline.state.texts] if "texts" in tables else []
+        return Tally(arrays["water"][0].view(WATER), tables, names)
 
     def _cached(
         self, name: str, stamp: object, make: Callable[[], Arrays], wanted: Collection[str] | None = None
@@ -268,13 +264,11 @@ class Run:
         query = (
             "SELECT id, seen.water, seen.water = objects.water OR seen.water < 0, weight, variance, 1,"
             f" coalesce(esd_um, 0), coalesce(biovolume_um3, 0), suspect, width IS NOT NULL, {_VERDICT}"
-            " FROM sightings AS seen CROSS JOIN objects ON id = seen.object_id"
-            " LEFT JOIN verdicts ON verdicts.object_id = id"
-            " WHERE seen.run_id = ? AND seen.water >= ? AND seen.water < ? AND number >= ? AND number < ?"
+            f" FROM {SIGHTINGS} LEFT JOIN verdicts ON verdicts.object_id = id WHERE {IN_SEGMENT}"
         )
         with _transaction(db := self.folder.db):
             stretches = read_water(db, self.id, segment.first, segment.stop)
-            sightings = np.fromiter(db.execute(query, (self.id, *msgspec.structs.astuple(segment)[:4])), _AS_READ)
+            sightings = np.fromiter(db.execute(query, (self.id, *segment.bounds)), _AS_READ)
         stretches = [water for water in stretches if not self.amendment.excludes(water.start)]
         numbers = np.array([water.number for water in stretches], int)
         sightings = sightings[np.isin(sightings["row"], numbers)]

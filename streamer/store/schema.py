@@ -66,7 +66,11 @@ PICTURES = """
 OBJECT_FIELDS = Organism._fields[2:-3]
 WATER_FIELDS = ", ".join(Water.__struct_fields__)
 AMONG = "IN (SELECT value FROM json_each(?))"
-_SUMS = msgspec.json.Decoder(dict[int, tuple[float, int]])
+SIGHTINGS = "sightings AS seen CROSS JOIN objects ON id = seen.object_id"
+# It takes a run's id and a segment's bounds.
+IN_SEGMENT = "seen.run_id = ? AND seen.water >= ? AND seen.water < ? AND number >= ? AND number < ?"
+_SUMS = msgspec.json.Decoder(dict[int, tuple[float, int]]).decode
+_UNSTORED = msgspec.json.Decoder(dict[int, tuple[int, float, float]]).decode
 
 
 class Segment(msgspec.Struct):
@@ -78,6 +82,10 @@ class Segment(msgspec.Struct):
     stop_sighting: int = 0
     size: int = 0
     stamp: int = 0
+
+    @property
+    def bounds(self) -> tuple[int, ...]:
+        return self.first, self.stop, self.first_sighting, self.stop_sighting
 
 
 def text(value: object) -> str:
@@ -95,17 +103,11 @@ def water_row(water: Water) -> tuple[Any, ...]:
 
 
 def read_water(db: sqlite3.Connection, run_id: int, first: int, stop: int) -> list[Water]:
-    rows = db.execute(
-        f"SELECT {WATER_FIELDS} FROM water WHERE run_id = ? AND number >= ? AND number < ?", (run_id, first, stop)
-    )
+    query = f"SELECT {WATER_FIELDS} FROM water WHERE run_id = ? AND number >= ? AND number < ?"
     return [
-        Water(*row[:-3], _SUMS.decode(row[-3]), _unstored(row[-2]), row[-1] and msgspec.json.decode(row[-1]))  # type: ignore[call-arg]
-        for row in rows
+        Water(*plain, _SUMS(sums), _UNSTORED(unstored) if unstored else {}, cast and msgspec.json.decode(cast))  # type: ignore[call-arg]
+        for *plain, sums, unstored, cast in db.execute(query, (run_id, first, stop))
     ]
-
-
-def _unstored(stored: str | None) -> dict[int, tuple[int, float, float]]:
-    return msgspec.json.decode(stored, type=dict[int, tuple[int, float, float]]) if stored else {}
 
 
 def verdict_row(object_id: int, verdict: Verdict) -> tuple[Any, ...]:
@@ -125,13 +127,8 @@ def open_to_write(path: Path, tables: str, sync: str) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=20, isolation_level="IMMEDIATE", check_same_thread=False)
     try:
         version = version_of(db, path)
-        for pragma in (
-            "page_size = 8192",
-            f"synchronous = {sync}",
-            "journal_mode = WAL",
-            f"journal_size_limit = {2**26}",
-        ):
-            db.execute(f"PRAGMA {pragma}")
+        db.executescript(f"PRAGMA page_size = 8192; PRAGMA synchronous = {sync}; PRAGMA journal_mode = WAL")
+        db.execute(f"PRAGMA journal_size_limit = {2**26}")
         if not version:
             db.executescript(f"BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {FORMAT}; COMMIT;")
     except BaseException:
@@ -165,8 +162,7 @@ def lock(folder: Path, name: str = "writer", busy: str | None = None) -> sqlite3
         if held:
             held.close()
         if error.sqlite_errorname == "SQLITE_BUSY":
-            raise InputError(
-                busy or f"Another streamer is writing to {folder}. Stop it, or give another --data folder."
-            ) from error
+            busy = busy or f"Another streamer is writing to {folder}. Stop it, or give another --data folder."
+            raise InputError(busy) from error
         raise InputError(f"The data folder {folder} cannot be written to: {error}.") from error
     return held

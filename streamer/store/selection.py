@@ -12,9 +12,10 @@ from streamer.base.errors import InputError
 from streamer.base.records import Json
 from streamer.base.text import iso, names_like
 from streamer.counting.figures import Figures, Scheme
-from streamer.counting.tally import Facts, Tally, accumulated, class_keys, joined, sums_of
+from streamer.counting.tally import Facts, Sums, Tally, accumulated, class_keys, joined
+from streamer.counting.windows import NEAR_S
 from streamer.store import annotations
-from streamer.store.bins import Bin, Bins, Pool
+from streamer.store.bins import Bin, Bins, PooledBins
 from streamer.store.folder import Folder
 from streamer.store.query import By, Query
 from streamer.store.run import ROLLUPS, Run, ShownPart
@@ -25,8 +26,6 @@ MOST_BINS = 5000
 _USUAL_S = (60, 600, 3600, 21_600, 86_400, 604_800)
 _USUAL_M, _HEIGHTS_M = 5.0, (1, 2, 5, 10, 20, 50, 100, 200, 500)
 _BINS_AT_ONCE = 256
-# Far less than any window, and more than the rounding of a shifted time.
-_NEAR_S = 1e-4
 
 
 class Selection:
@@ -93,9 +92,8 @@ class Selection:
 
     def counted_as(self, scheme: Scheme) -> set[str]:
         """The chosen classes, and the members of the chosen groups."""
-        return {
-            member for name in (*scheme.classes, *scheme.groups) if self.wants(name) for member in scheme.members(name)
-        }
+        names = filter(self.wants, (*scheme.classes, *scheme.groups))
+        return {member for name in names for member in scheme.members(name)}
 
     def stations_at(self, starts: Any) -> list[str | None]:
         return [self._stations[place] for place in self._station_places(starts).tolist()]
@@ -155,9 +153,7 @@ class Selection:
         placed = ~np.isnan(tally.water["top_m" if bin_m else "start"]) | (by == "run")
         for part in run.parts:
             own, mix = tally.take(placed & (tally.water["part"] == part.number)), "cells" in tables and run.mix(part)
-            places: list[Any] = (
-                self._places(own, keys, bool(bin_m)) if "fixes" in tables and len(own) else [None] * len(own)
-            )
+            places = self._places(own, keys, bool(bin_m))
             pages = own.split(np.arange(len(own)) // _BINS_AT_ONCE)
             for first, page in zip(range(0, len(own), _BINS_AT_ONCE), pages, strict=False):
                 stations = self.stations_at(page.water["start"]) if at_stations else [None] * len(page)
@@ -170,7 +166,7 @@ class Selection:
         step_s: float | None = None,
         bin_m: float | None = None,
         names: Collection[str] | None = None,
-    ) -> list[Pool]:
+    ) -> list[PooledBins]:
         """All runs together, in steps of time and of depth. The pool with the latest water comes last.
 
         Only parts of one source, model and choice of counting settings are pooled, and only if it fits all or none.
@@ -189,7 +185,7 @@ class Selection:
             if "cells" in tables and parts[0].scheme.correction:
                 each_part = zip(parts, own.split(own.water["run"], own.water["part"]), strict=True)
                 own = joined([mix.corrected(each) for part, each in each_part if (mix := part.run.mix(part))])
-            found.append(Pool(own.pooled(*keys(own.water)[2:]), parts, self.names if names is None else names))
+            found.append(PooledBins(own.pooled(*keys(own.water)[2:]), parts, self.names if names is None else names))
         return sorted(found, key=lambda pool: pool.water["end"].max())
 
     def facts(self, run: Run, newest_first: bool = False) -> Iterator[Callable[[], Facts]]:
@@ -215,21 +211,19 @@ class Selection:
         return (run for run in self.runs if not run.extent or (run.extent[0] < end and run.extent[1] > start))
 
     def _station_places(self, starts: Any) -> Any:
-        return np.searchsorted(self._starts, np.nan_to_num(starts, nan=-np.inf) + _NEAR_S, "right") - 1
+        return np.searchsorted(self._starts, np.nan_to_num(starts, nan=-np.inf) + NEAR_S, "right") - 1
 
     def _chosen(self, water: Any, start: str = "start") -> Any:
-        times = water[start] + _NEAR_S
+        times = water[start] + NEAR_S
         chosen = ~(times < self.query.start) & ~(times >= self.query.end)
         if self.query.stations:
-            chosen &= np.array([name in self.query.stations for name in self._stations])[
-                self._station_places(water[start])
-            ]
+            wanted = np.array([name in self.query.stations for name in self._stations])
+            chosen &= wanted[self._station_places(water[start])]
         return chosen
 
     def _touched(self, water: Any) -> bool:
-        return bool(
-            (~(water["last_start"] + _NEAR_S < self.query.start) & ~(water["start"] + _NEAR_S >= self.query.end)).any()
-        )
+        outside = (water["last_start"] + NEAR_S < self.query.start) | (water["start"] + NEAR_S >= self.query.end)
+        return not outside.all()
 
     def _keys(
         self, bin_s: float | None = None, at_stations: bool = False, each_cast: bool = False, bin_m: float | None = None
@@ -237,7 +231,7 @@ class Selection:
         """Bins of time are counted from midnight, 1 January 1970."""
 
         def keys(water: Any, start: str = "start") -> list[Any]:
-            found = [water["run"], water["part"], *([(water[start] + _NEAR_S) // bin_s] if bin_s else [])]
+            found = [water["run"], water["part"], *([(water[start] + NEAR_S) // bin_s] if bin_s else [])]
             found += [self._station_places(water[start])] if at_stations else []
             found += [water["cast"]] * each_cast
             return found + ([np.floor(np.round(water["top_m"] / bin_m, 6))] if bin_m else [])
@@ -264,9 +258,8 @@ class Selection:
     ) -> Tally | None:
         """From a roll-up, unless one of its rows lies in two bins or only partly in the choice."""
         kind, stored = "depths" if bin_m else "hours", [name for name in tables if name != "checks"]
-        labelled = "checks" in tables and any(
-            segment.first <= each[1] < segment.stop for each in self.labels.get(run.id, ())
-        )
+        labels = self.labels.get(run.id, ()) if "checks" in tables else ()
+        labelled = any(segment.first <= stretch < segment.stop for _, stretch, _, _ in labels)
         water = (rollup := run.rollup(segment, kind, stored)).water
         if not self._touched(water):
             return None
@@ -283,20 +276,12 @@ class Selection:
         tally = facts.tally([name for name in tables if name != "checks"])
         if "checks" in tables and (labels := {each[0]: each[2:] for each in self.labels.get(run.id, ())}):
             checked, names = facts.sightings[np.isin(facts.sightings["id"], list(labels))], list(tally.names)
-            given = [
-                ("checks", kind, *labels[n])
-                for kind, n in zip(class_keys(checked).tolist(), checked["id"].tolist(), strict=True)
-            ]
+            kinds = zip(class_keys(checked).tolist(), checked["id"].tolist(), strict=True)
+            given = [("checks", kind, *labels[n]) for kind, n in kinds]
             keys = {name: key for key, name in enumerate(dict.fromkeys(given), len(names))}
-            entries = zip(
-                checked["row"],
-                map(keys.get, given),
-                checked["count"],
-                checked["weight"],
-                checked["variance"],
-                strict=True,
-            )
-            tally = Tally(tally.water, tally.tables | {"checks": sums_of(list(entries), 3)}, [*names, *keys])
+            values = np.stack([checked[name] for name in ("count", "weight", "variance")], axis=1)
+            checks = Sums(checked["row"], np.array([keys[each] for each in given], int), values)
+            tally = Tally(tally.water, tally.tables | {"checks": checks}, [*names, *keys])
         return tally
 
     def _casts(self, run: Run, bin_m: float, bin_s: float | None) -> Any:
@@ -332,22 +317,17 @@ class Selection:
                         f"{run.name} was counted by streamer 0.1.0, which kept casts and fractions of a metre only as"
                         " --bin-m and --casts then asked, and only for all of a run. Give whole metres and no --casts."
                     )
-                yield tally.take(
-                    known & ((water["direction"] == {"down": 1, "up": -1}.get(casts)) | (casts in ("all", "each")))
-                )
+                direction = {"down": 1, "up": -1}.get(casts)
+                yield tally.take(known & (water["direction"] == direction) if direction else known)
 
         return tallies
 
     def _places(self, tally: Tally, keys: Any, by_depth: bool) -> list[Any]:
         """Each bin's start, end and position. Depth bins have those of their profile."""
+        if "fixes" not in tally.tables or not len(tally):
+            return [None] * len(tally)
         shared = keys(tally.water)[: -1 if by_depth else None]
         profiles = Figures(Tally(tally.water, {"fixes": tally.tables["fixes"]}).pooled(*shared), Scheme(), None)
-        places = list(
-            zip(
-                profiles.water["start"].tolist(),
-                profiles.water["end"].tolist(),
-                (each or self.position for each in profiles.positions),
-                strict=True,
-            )
-        )
+        spans = zip(profiles.water[["start", "end"]].tolist(), profiles.positions, strict=True)
+        places = [(*span, position or self.position) for span, position in spans]
         return [places[row] for row in np.append(0, np.diff(np.nan_to_num(shared)).any(axis=0).cumsum())]

@@ -26,19 +26,9 @@ class Jobs:
         with self._turn:
             if self.status and self.status["state"] == "running":
                 raise InputError(f"`{self.status['command']}` is still running. Wait until it has finished.")
-            self._process = start_python(
-                ["-m", "streamer", command, "--json", *arguments],
-                _NICENESS,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-            )
-            self.status = {
-                "command": command,
-                "state": "running",
-                "message": "Starting",
-                "objects": 0,
-                "with_picture": 0,
-            }
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            self._process = start_python(["-m", "streamer", command, "--json", *arguments], _NICENESS, **pipes)
+            self.status = dict(command=command, state="running", message="Starting", objects=0, with_picture=0)  # noqa: C408
             threading.Thread(target=self._follow, args=(self._process, self.status, done), daemon=True).start()
 
     def close(self) -> None:

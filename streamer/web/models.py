@@ -51,11 +51,8 @@ class Models:
 
     @property
     def in_use(self) -> ModelName | None:
-        return (
-            ModelName(str(self._path(taught)), None, taught)
-            if (taught := [None, *self._swaps][-1])
-            else self._configured
-        )
+        taught = [None, *self._swaps][-1]
+        return ModelName(str(self._path(taught)), None, taught) if taught else self._configured
 
     def swap(self, taught: str | None) -> None:
         self._adopt(self._load(taught))

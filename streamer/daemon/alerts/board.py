@@ -16,8 +16,8 @@ _SHOWS_WITHIN_S = 6.0
 Conditions = dict[tuple[str, str], str]
 
 
-def about_run(key: RunKey) -> str:
-    return "/".join(key)
+def about_runs(conditions: dict[tuple[str, RunKey], str]) -> Conditions:
+    return {(kind, "/".join(key)): text for (kind, key), text in conditions.items()}
 
 
 class Board:

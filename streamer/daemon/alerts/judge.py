@@ -99,9 +99,8 @@ class Judge:
         recent, before = np.split(rows, [_within(rows, pool_s)])
         baseline_s = before[before[:, column] > 0, _LENGTH].sum()
         if baseline_s < _LEAST_BASELINE_POOLS * pool_s * (1 - 1e-9) or not recent[:, column].any():
-            return Judgement(
-                "too-little-water", f"it needs {_duration((_LEAST_BASELINE_POOLS + 1) * pool_s)} of counts"
-            )
+            needed = _duration((_LEAST_BASELINE_POOLS + 1) * pool_s)
+            return Judgement("too-little-water", f"it needs {needed} of counts")
         now, then = (part[:, _MEASURED].sum(axis=0) + part[:, _UNMEASURED].sum(axis=0) for part in (recent, before))
         share = recent[:, column].sum() / before[:, column].sum()
         usual, _, at_most = _with_interval(then)
@@ -128,9 +127,8 @@ def _within(newest_first: Floats, seconds: float) -> int:
 
 
 def _with_interval(counts: Floats) -> tuple[float, float, float]:
-    low, high = count_interval(
-        counts[1:2], counts[2:3], next_weight({"weighted_ml": counts[3], "squares_ml": counts[4]})
-    )
+    weight = next_weight({"weighted_ml": counts[3], "squares_ml": counts[4]})
+    low, high = count_interval(counts[1:2], counts[2:3], weight)
     return counts[1], low[0], high[0]
 
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from streamer.base.records import UNKNOWN, Json
+from streamer.base.records import UNIDENTIFIED, UNKNOWN, Json
 from streamer.store import annotations
 from streamer.store.folder import Folder
 from streamer.store.objects import counted_by
@@ -39,7 +39,7 @@ def score(folder: Folder, model: str | None) -> Json:
     from scipy.special import betaincinv
 
     judged = len(pairs := _judged(folder, model))
-    named = set(folder.scheme(model).classes if pairs else ()) - {"unidentified"}
+    named = set(folder.scheme(model).classes if pairs else ()) - {UNIDENTIFIED}
     right = sum(counted == label or (counted == UNKNOWN and label not in named) for counted, label in pairs)
     # The exact interval of Clopper and Pearson.
     low = float(betaincinv(right, judged - right + 1, 0.025)) if right else 0.0
@@ -84,11 +84,10 @@ class AuditQueue:
         drawn: dict[int, None] = {}
         for place in self._some(places, _TRIES_FOR_EACH * count):
             ids, names = _objects(place)
-            at = self._random.randrange(len(ids)) if len(ids) else None
-            chosen = (
-                [] if at is None else pictured(folder.db, [int(ids[at])]) or self._stand_in(folder, places, names[at])
-            )
-            drawn |= dict.fromkeys(unlabelled(folder.db, chosen))
+            if len(ids):
+                at = self._random.randrange(len(ids))
+                chosen = pictured(folder.db, [int(ids[at])]) or self._stand_in(folder, places, names[at])
+                drawn |= dict.fromkeys(unlabelled(folder.db, chosen))
             if len(drawn) == count:
                 break
         return list(drawn)

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from streamer import __version__
+from streamer.base.records import UNIDENTIFIED
 from streamer.classifier import file
 from streamer.classifier.descriptors import Learned
 from streamer.classifier.file import Card, Head, ModelFile
@@ -21,7 +22,6 @@ from streamer.learning.teaching.training_set import TrainingSet
 from streamer.store.pictures import pictures_of
 
 BEFORE = "before.json"
-UNIDENTIFIED = "unidentified"
 _FOR_OPTICS = 600
 
 
@@ -50,14 +50,10 @@ def without_own_lesson(model: Model, training_set: TrainingSet) -> Model | None:
 
 def blank(db: sqlite3.Connection, training_set: TrainingSet, classes: list[str]) -> Model:
     """A model that calls everything unknown, and knows only what this instrument's pictures look like."""
-    recipe, rng = (
-        recipe_for("learned", 0, um_per_px=training_set.pixel_size and training_set.pixel_size.side),
-        random.Random(0),
-    )
+    recipe = recipe_for("learned", 0, um_per_px=training_set.pixel_size and training_set.pixel_size.side)
+    rng, ids = random.Random(0), training_set.ids.tolist()
     descriptor, own, others = Learned(recipe.network, "The network"), [], []
-    for crop in pictures_of(
-        db, rng.sample(training_set.ids.tolist(), min(_FOR_OPTICS, len(training_set.ids)))
-    ).values():
+    for crop in pictures_of(db, rng.sample(ids, min(_FOR_OPTICS, len(ids)))).values():
         shape = measure(crop)
         other = through_other_optics(crop, shape, rng)
         vectors = describe(descriptor, [crop, other], [shape, measure(other)]).vectors

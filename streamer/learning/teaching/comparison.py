@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from streamer.base.records import UNKNOWN, Integers, Json
+from streamer.base.records import UNIDENTIFIED, UNKNOWN, Integers, Json
 from streamer.learning.evaluate import label_scores
-from streamer.learning.teaching.base import UNIDENTIFIED
 from streamer.learning.teaching.extend import Extension
 from streamer.learning.teaching.training_set import counted
 
@@ -26,9 +25,8 @@ def scores(truth: Sequence[str], counted_as: Sequence[str]) -> tuple[Json, dict[
     found = label_scores(truth, [UNIDENTIFIED if name == UNKNOWN else name for name in counted_as])
     labelled = {name: row for name, row in found["classes"].items() if row["images"]}
     macro_f1 = round(float(np.mean([row["f1"] for row in labelled.values()])), 4)
-    return {"accuracy": found["accuracy"], "macro_f1": macro_f1}, {
-        name: row["recall"] for name, row in labelled.items()
-    }
+    recalls = {name: row["recall"] for name, row in labelled.items()}
+    return {"accuracy": found["accuracy"], "macro_f1": macro_f1}, recalls
 
 
 def takings(extension: Extension, labels: int, added: list[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamer import __version__
-from streamer.base.records import Floats, Integers
+from streamer.base.records import UNIDENTIFIED, Floats, Integers
 from streamer.classifier import file
 from streamer.classifier.file import Head, Lesson, ModelFile
 from streamer.classifier.graph import Graph
@@ -19,7 +19,7 @@ from streamer.classifier.novelty import Screen
 from streamer.imaging.decode import encode
 from streamer.learning import prototypes, split
 from streamer.learning.teaching import lesson
-from streamer.learning.teaching.base import BEFORE, UNIDENTIFIED, members_of
+from streamer.learning.teaching.base import BEFORE, members_of
 from streamer.learning.teaching.embedding_cache import PROTOTYPES, picture_name
 from streamer.learning.teaching.training_set import TrainingSet, assess, counted, take
 from streamer.store.pictures import pictures_of

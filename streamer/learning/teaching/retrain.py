@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from streamer.base.errors import InputError
-from streamer.base.records import UNKNOWN, Json
+from streamer.base.records import UNIDENTIFIED, UNKNOWN, Json
 from streamer.classifier.model import Model
 from streamer.classifier.novelty import misfit
 from streamer.learning.dataset import THIN
@@ -33,11 +33,8 @@ def teach(folder: Path, old: Model | None) -> tuple[Model, Json]:
         )
     with Folder(folder) as opened:
         db, training_set = opened.db, gather(opened)
-        log.info(
-            "Learning from %d labels and %d other objects",
-            len(training_set.labels),
-            len(training_set.ids) - len(training_set.labels),
-        )
+        labels = len(training_set.labels)
+        log.info("Learning from %d labels and %d other objects", labels, len(training_set.ids) - labels)
         extension, notes = _extension(db, training_set, old)
         log.info("Testing on held-out labels")
         extension.cross_validate()
@@ -63,7 +60,7 @@ def _extension(db: sqlite3.Connection, training_set: TrainingSet, old: Model | N
     note = "This model knows only the classes that were labelled. Everything else stays unknown."
     why = f"A fresh model is needed, because {unfit}. " if unfit else ""
     classes = teachable(training_set, [])
-    _require(training_set, classes if set(classes) - {base.UNIDENTIFIED} else [], why)
+    _require(training_set, classes if set(classes) - {UNIDENTIFIED} else [], why)
     return Extension(db, base.blank(db, training_set, classes), training_set), [why + note]
 
 

@@ -12,13 +12,13 @@ from streamer.base.atomic import scratch_folder
 from streamer.base.errors import InputError
 from streamer.store import annotations
 from streamer.web.routes.common import Id, Nothing, PictureRequest, png
-from streamer.web.scope import Scope
 from streamer.web.site import Site
+from streamer.web.view_request import ViewRequest
 
 _FILES = {"csv": "counts.csv", "objects": "objects.csv", "ecotaxa": "ecotaxa.zip", "report": "report.html"}
 
 
-class Download(Scope, kw_only=True):
+class Download(ViewRequest, kw_only=True):
     format: Literal["csv", "objects", "ecotaxa", "report"] = "csv"
 
 
@@ -31,9 +31,9 @@ class StationChange(Nothing):
     name: str | None
 
 
-def view(function: str) -> Callable[[Site, Scope], Any]:
-    def answer(site: Site, scope: Scope) -> Any:
-        return site.views.call(function, scope)
+def view(function: str) -> Callable[[Site, ViewRequest], Any]:
+    def answer(site: Site, request: ViewRequest) -> Any:
+        return site.views.call(function, request)
 
     return answer
 

@@ -1,4 +1,4 @@
-"""Abundance in a scope: in all, over time and by depth."""
+"""Abundance in the water that a view asks for: in all, over time and by depth."""
 
 import math
 from operator import itemgetter
@@ -7,11 +7,12 @@ import numpy as np
 
 from streamer.base.records import Json
 from streamer.counting.figures import ALL, nulled
+from streamer.counting.windows import NEAR_S
 from streamer.learning.teaching.audit import validated
-from streamer.store.bins import Pool
+from streamer.store.bins import PooledBins
 from streamer.store.folder import Folder
 from streamer.store.selection import Selection
-from streamer.web.scope import Scope
+from streamer.web.view_request import ViewRequest
 from streamer.web.views.stored import select
 
 # Correcting a point takes several times as long as counting it.
@@ -22,39 +23,33 @@ _DAY_S = 86_400
 _KEPT = ("model", "frames", "volume_ml", "sampled_ml", "objects", "per_litre", "per_litre_95", "reason", "misfit")
 
 
-def totals(folder: Folder, scope: Scope) -> Json:
+def totals(folder: Folder, request: ViewRequest) -> Json:
     """Of what was counted in the same way as the latest water. `other_objects` were not, for `other_reason`."""
-    selection, about = select(folder, scope)
+    selection, about = select(folder, request)
     about["runs"] = [run.id for run in selection.runs]
-    if not (pools := selection.pools(["counts", "sizes", "texts", *["cells"] * scope.corrected])):
+    if not (pools := selection.pools(["counts", "sizes", "texts", *["cells"] * request.corrected])):
         return about | {"objects": None, "classes": {}}
     *others, latest = pools
     body = latest.body()
-    return (
-        about
-        | {key: body[key] for key in _KEPT if key in body}
-        | {kind: {name: _row(row) for name, row in body.get(kind, {}).items()} for kind in ("classes", "groups")}
-        | {
-            "seawater": body["sampled_ml"] != body["volume_ml"],
-            "other_objects": int(sum(other.water["objects"].sum() for other in others)),
-            "other_reason": " or ".join(dict.fromkeys(_difference(other, latest) for other in others)) or None,
-            "correctable": latest.scheme.correction is not None,
-            "validated": validated(folder, latest.part.model),
-        }
-    )
+    about |= {key: body[key] for key in _KEPT if key in body}
+    about |= {kind: {name: _row(row) for name, row in body.get(kind, {}).items()} for kind in ("classes", "groups")}
+    return about | {
+        "seawater": body["sampled_ml"] != body["volume_ml"],
+        "other_objects": int(sum(other.water["objects"].sum() for other in others)),
+        "other_reason": " or ".join(dict.fromkeys(_difference(other, latest) for other in others)) or None,
+        "correctable": latest.scheme.correction is not None,
+        "validated": validated(folder, latest.part.model),
+    }
 
 
-def series(folder: Folder, scope: Scope) -> Json:
+def series(folder: Folder, request: ViewRequest) -> Json:
     """A point for each step that has frames. A step without any has no point."""
-    selection, about = select(folder, scope)
-    step_s, points = _step_s(selection, about, _MOST_CORRECTED_POINTS if scope.corrected else _MOST_POINTS), []
-    for pool in selection.pools(
-        ["counts", "texts", "fixes", *["cells"] * scope.corrected], step_s, names=scope.classes
-    ):
-        for row, ((start, end), position) in enumerate(
-            zip(pool.water[["start", "end"]].tolist(), pool.positions, strict=True)
-        ):
-            body, (lat, lon) = pool.body(row), position or (None, None)
+    selection, about = select(folder, request)
+    step_s, points = _step_s(selection, about, _MOST_CORRECTED_POINTS if request.corrected else _MOST_POINTS), []
+    tables = ["counts", "texts", "fixes", *["cells"] * request.corrected]
+    for pool in selection.pools(tables, step_s, names=request.classes):
+        for row, (start, end) in enumerate(pool.water[["start", "end"]].tolist()):
+            body, (lat, lon) = pool.body(row), pool.positions[row] or (None, None)
             points.append(
                 {"start": start, "end": end, "lat": lat, "lon": lon, "sensors": pool.sensors(row)}
                 | {key: body[key] for key in _KEPT if key in body}
@@ -63,19 +58,18 @@ def series(folder: Folder, scope: Scope) -> Json:
     return about | {"step_s": step_s, "points": sorted(points, key=itemgetter("end"))}
 
 
-def depth(folder: Folder, scope: Scope) -> Json:
+def depth(folder: Folder, request: ViewRequest) -> Json:
     """A profile of each chosen class in the water that `totals` has, and a section of the first. Counts are raw."""
-    (selection, about), names = select(folder, scope), scope.classes or [""]
-    if not (bin_m := selection.usual_bin_m(_MOST_DEPTH_BINS)) or not (
-        step_s := _step_s(selection, about, _MOST_COLUMNS)
-    ):
+    (selection, about), names = select(folder, request), request.classes or [""]
+    bin_m, step_s = selection.usual_bin_m(_MOST_DEPTH_BINS), _step_s(selection, about, _MOST_COLUMNS)
+    if not (bin_m and step_s):
         return {"bin_m": None}
     sections = selection.pools(["counts"], step_s, bin_m, names[:1])
     layers = [(pool.water["top_m"] // bin_m).astype(int) for pool in sections]
     top, first = min(each.min() for each in layers), about["start"] // step_s
     grid = np.full((math.ceil(about["end"] / step_s - first), max(each.max() for each in layers) - top + 1), np.nan)
     for pool, own in zip(sections, layers, strict=True):
-        columns = np.clip((pool.water["start"] + 1e-4) // step_s - first, 0, len(grid) - 1).astype(int)
+        columns = np.clip((pool.water["start"] + NEAR_S) // step_s - first, 0, len(grid) - 1).astype(int)
         known = ~np.isnan(values := pool.concentrations(names[0] or ALL)[0])
         grid[columns[known], own[known] - top] = values[known]
     latest, profiles = selection.pools(["counts"], None, bin_m, names)[-1], {}
@@ -96,7 +90,7 @@ def _step_s(selection: Selection, about: Json, most: int) -> float | None:
     return next((step for step in _STEPS_S if step >= max(least, window_s)), _DAY_S * math.ceil(least / _DAY_S))
 
 
-def _difference(other: Pool, latest: Pool) -> str:
+def _difference(other: PooledBins, latest: PooledBins) -> str:
     if other.part.run.source != latest.part.run.source:
         return "another instrument saw"
     if other.part.model != latest.part.model:

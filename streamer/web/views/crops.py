@@ -8,15 +8,15 @@ from streamer.store.folder import Folder
 from streamer.store.objects import by_id, newest_pictured
 from streamer.store.picture_queries import pictured
 from streamer.store.pictures import pictures_of
-from streamer.web.scope import Scope
+from streamer.web.view_request import ViewRequest
 from streamer.web.views.stored import select
 
 _EACH = 12
 
 
-def newest(folder: Folder, scope: Scope) -> Json:
-    """Each chosen class's latest crops in the scope."""
-    found = newest_pictured(select(folder, scope)[0], scope.classes, _EACH)
+def newest(folder: Folder, request: ViewRequest) -> Json:
+    """Each chosen class's latest crops."""
+    found = newest_pictured(select(folder, request)[0], request.classes, _EACH)
     sizes = describe(folder, [object_id for ids in found.values() for object_id in ids])
     return {"classes": {name: [sizes[n] for n in ids if n in sizes] for name, ids in found.items()}}
 

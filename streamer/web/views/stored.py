@@ -1,4 +1,4 @@
-"""What a data folder holds: the runs of a scope, lists of runs and alerts, and downloads."""
+"""What a data folder holds: the runs that a view asks for, lists of runs and alerts, and downloads."""
 
 import math
 from pathlib import Path
@@ -10,31 +10,34 @@ from streamer.store.amendments import Amendment
 from streamer.store.folder import Folder
 from streamer.store.query import Query
 from streamer.store.selection import Selection
-from streamer.web.scope import Scope
+from streamer.web.view_request import ViewRequest
 
 
-def select(folder: Folder, scope: Scope) -> tuple[Selection, Json]:
-    """With the `start` and `end` of the scope."""
-    runs = folder.runs(ids=None if scope.source is not None else scope.run or None)
-    if missing := set(scope.run) - {run.id for run in runs}:
+def select(folder: Folder, request: ViewRequest) -> tuple[Selection, Json]:
+    """With the `start` and `end` of its water."""
+    runs = folder.runs(ids=None if request.source is not None else request.run or None)
+    if missing := set(request.run) - {run.id for run in runs}:
         raise InputError(f"There is no run {min(missing)}.")
-    if scope.run or scope.source is not None:
-        runs = [run for run in runs if run.id in scope.run or run.source == scope.source]
+    if request.run or request.source is not None:
+        runs = [run for run in runs if run.id in request.run or run.source == request.source]
     else:
         runs = sorted(runs, key=lambda run: run.open)[-1:]
     extents = {run.id: run.extent for run in runs if run.extent}
-    start = min((first for first, _ in extents.values()), default=0) if scope.start is None else scope.start
-    end = max((last for _, last in extents.values()), default=0) if scope.end is None else scope.end
-    start = max(start, end - (scope.last_s or math.inf))
+    start = min((first for first, _ in extents.values()), default=0) if request.start is None else request.start
+    end = max((last for _, last in extents.values()), default=0) if request.end is None else request.end
+    start = max(start, end - (request.last_s or math.inf))
     runs = [run for run in runs if run.id in extents and max(extents[run.id][0], start) < min(extents[run.id][1], end)]
-    bounds = -math.inf if scope.start is None and not scope.last_s else start, math.inf if scope.end is None else end
+    bounds = (
+        -math.inf if request.start is None and not request.last_s else start,
+        math.inf if request.end is None else end,
+    )
     query = Query([run.names[1] for run in runs], *bounds) if runs else Query()
     return Selection(folder, query, runs), {"start": start, "end": end}
 
 
-def download(folder: Folder, scope: Scope, kind: str, out: Path) -> list[str]:
+def download(folder: Folder, request: ViewRequest, kind: str, out: Path) -> list[str]:
     """Returns what the file leaves out."""
-    if not (selection := select(folder, scope)[0]).runs:
+    if not (selection := select(folder, request)[0]).runs:
         raise InputError("There is nothing to download in this stretch.")
     return export(folder.path, kind, out, selection.query).notes
 

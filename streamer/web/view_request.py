@@ -9,7 +9,7 @@ from streamer.base.wire import Time
 MOST_CLASSES = 12
 
 
-class Scope(Struct, forbid_unknown_fields=True):
+class ViewRequest(Struct, forbid_unknown_fields=True):
     """The runs with these ids, or else all of a source, or else the newest run."""
 
     run: Annotated[list[int], Meta(max_length=100)] = []

@@ -31,7 +31,7 @@ for command in (
     *(reprocess.amend, reprocess.reclassify, reprocess.import_labels),
     *(models.train, models.classify, models.evaluate, models.wrap, models.describe),
     *(compare.compare, parts.parts),
-    *(operate.status, operate.check, operate.backup, operate.keys),
+    *(operate.status, operate.check, operate.backup, operate.upgrade, operate.keys),
 ):
     # Wrapped in the list of commands, where click would cut it short.
     command.short_help = command.get_short_help_str(limit=200)

@@ -1,4 +1,4 @@
-"""Commands for whoever keeps it running: status, check, backup and keys."""
+"""Commands for whoever keeps it running: status, check, backup, upgrade and keys."""
 
 import os
 import sys
@@ -66,6 +66,17 @@ def backup(data: Path, target: Path) -> None:
 
     folder.backup(data, target)
     click.echo(f"Copied {data} to {target}.")
+
+
+@click.command()
+@click.argument("data", type=options.FOLDER)
+def upgrade(data: Path) -> None:
+    """Bring a data folder to this release's format. Earlier releases cannot read it then, so back it up first."""
+    from streamer.store import folder, schema, writer
+
+    writer.upgrade(data)
+    folder.Folder(data).close()
+    click.echo(f"{data} is in data format {schema.FORMAT}.")
 
 
 @click.command()

@@ -22,6 +22,11 @@ CLASS_COLUMNS = (
 Place = tuple[float, float, tuple[float, float] | None]
 
 
+def depth_bins(water: Any, bin_m: float) -> Any:
+    """Their numbers, from 0 at the surface."""
+    return np.floor(np.round(water["top_m"] / bin_m, 6))
+
+
 class ClassTable(NamedTuple):
     """Columns are (bins, names). Every figure is the model's, apart from the two that count people's labels."""
 
@@ -113,6 +118,10 @@ class PooledBins(LabelledFigures):
         super().__init__(tally, parts[-1], chosen)
         self.parts, self.kind = parts, parts[-1].kind
 
+    def profile(self, bin_m: float, chosen: Collection[str]) -> "PooledBins":
+        """The same water, by depth alone."""
+        return PooledBins(self.tally.pooled(depth_bins(self.water, bin_m)), self.parts, chosen)
+
 
 class Bins(LabelledFigures):
     """Of one part."""
@@ -135,7 +144,7 @@ class Bins(LabelledFigures):
         for row, (water, station, place) in enumerate(zip(self.water, stations, places, strict=True)):
             layer = cast = None
             if bin_m:
-                index = np.floor(round(water["top_m"] / bin_m, 6))
+                index = depth_bins(water, bin_m)
                 layer = round(float(index * bin_m), 9), round(float((index + 1) * bin_m), 9)
             direction = None if casts == "all" else casts
             if casts == "each":

@@ -166,7 +166,7 @@ def backup(folder: Path, target: Path) -> None:
         raise InputError(f"{target} already holds a data folder. Give a new name.")
     _record(folder).close()
     # The main file goes last, so that it holds whatever the others refer to, and its presence means all is there.
-    kept = (path for pattern in ("**/*.db", "models/*") for path in folder.glob(pattern))
+    kept = (path for pattern in ("**/*.db", "models/*", f"{CACHE}/*") for path in folder.glob(pattern))
     files = [path for path in kept if not any(name.startswith(".") for name in path.relative_to(folder).parts)]
     files = [*sorted(set(files) - {folder / DATABASE}), folder / DATABASE]
     target.mkdir(parents=True, exist_ok=True)

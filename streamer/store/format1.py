@@ -48,6 +48,7 @@ def converted(folder: Path) -> Path:
     looks = sorted((name, status.st_size, status.st_mtime_ns) for name, status in statuses.items() if status.st_size)
     name = f"STREAMER_CONVERTED_{blake2b(ascii(looks).encode(), digest_size=8).hexdigest()}"
     if not Path(os.environ.get(name, ""), DATABASE).is_file() or name not in os.environ:
+        log.info("%s is converted each time that it is read, until you run `streamer upgrade` on it", folder)
         _copies.pop(folder, ExitStack()).close()
         with ExitStack() as stack:
             _convert(folder, copy := stack.enter_context(scratch_folder()))

@@ -15,7 +15,7 @@ from streamer.counting.figures import Figures, Scheme
 from streamer.counting.tally import Facts, Sums, Tally, accumulated, class_keys, joined
 from streamer.counting.windows import NEAR_S
 from streamer.store import annotations
-from streamer.store.bins import Bin, Bins, PooledBins
+from streamer.store.bins import Bin, Bins, PooledBins, depth_bins
 from streamer.store.folder import Folder
 from streamer.store.query import By, Query
 from streamer.store.run import ROLLUPS, Run, ShownPart
@@ -234,7 +234,7 @@ class Selection:
             found = [water["run"], water["part"], *([(water[start] + NEAR_S) // bin_s] if bin_s else [])]
             found += [self._station_places(water[start])] if at_stations else []
             found += [water["cast"]] * each_cast
-            return found + ([np.floor(np.round(water["top_m"] / bin_m, 6))] if bin_m else [])
+            return found + ([depth_bins(water, bin_m)] if bin_m else [])
 
         return keys
 

@@ -101,7 +101,7 @@ def test_a_reader_sees_it_all_and_changes_nothing(old):
 @pytest.mark.parametrize("migrated", [False, True])
 def test_what_people_added_is_kept(old, bench, migrated):
     if migrated:
-        upgrade(old / "data")
+        assert streamer("upgrade", old / "data").stdout.endswith("is in data format 2.\n")
         assert [version(path) for path in (old / "data").rglob("*.db")] == [2] * 4
         check(old)
     bench.data = old / "data"

@@ -72,7 +72,7 @@ def depth(folder: Folder, request: ViewRequest) -> Json:
         columns = np.clip((pool.water["start"] + NEAR_S) // step_s - first, 0, len(grid) - 1).astype(int)
         known = ~np.isnan(values := pool.concentrations(names[0] or ALL)[0])
         grid[columns[known], own[known] - top] = values[known]
-    latest, profiles = selection.pools(["counts"], None, bin_m, names)[-1], {}
+    latest, profiles = sections[-1].profile(bin_m, names), {}
     for name in names:
         profile = np.full((3, grid.shape[1]), np.nan)
         profile[:, (latest.water["top_m"] // bin_m).astype(int) - top] = latest.concentrations(name or ALL)

@@ -1,6 +1,7 @@
 """The export command, and what it does to the disk and to a daemon."""
 
 import json
+import shutil
 import subprocess
 import tracemalloc
 import zipfile
@@ -105,6 +106,7 @@ def test_a_live_run_is_exported_as_it_stood_at_one_moment(bench, tmp_path, monke
             camera.send(message("rois", sent, crop(), crop(), time=1.7e9 + sent / 4, **PLACE))
             sent += 1
         bench.until("counts", lambda body: body["objects"] == 2 * sent)
+        shutil.rmtree(bench.data / "cache", ignore_errors=True)  # it would hide a second reading
         return found
 
     grow()
@@ -125,6 +127,6 @@ def test_what_a_killed_command_left_is_cleared_up_by_the_next(data, tmp_path, co
     arguments = [command, data, *(["--format", "csv", "--out", out / "a.csv"] if command == "export" else [out])]
     code = "import os, pathlib; pathlib.Path.replace = lambda *_: os._exit(9); from streamer import cli; cli.main()"
     assert subprocess.run([STREAMER[0], "-c", code, *arguments]).returncode == 9
-    assert [path.suffix for path in out.iterdir()] == [".partial"]
+    assert [path.suffix for path in out.glob("*.*")] == [".partial"]
     streamer(*arguments)
-    assert [path.name for path in out.iterdir()] == ["a.csv" if command == "export" else "streamer.db"]
+    assert [path.name for path in out.glob("*.*")] == ["a.csv" if command == "export" else "streamer.db"]

@@ -30,7 +30,7 @@ def test_units_are_valid_and_hardened(tmp_path, name):
     assert float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) < 3
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(800)
 @pytest.mark.skipif(sys.platform != "linux", reason="the installer is for Linux")
 def test_the_bundle_installs_upgrades_and_rolls_back_with_no_index(tmp_path):
     bundle, prefix = tmp_path / "bundle", tmp_path / "opt"

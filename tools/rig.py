@@ -142,11 +142,11 @@ class Rig:
             is_json = answer.headers["Content-Type"] == "application/json"
             return answer.status, json.load(answer) if is_json else answer.read()
 
-    def view(self, *arguments: object) -> None:
+    def view(self, *arguments: object, **popen: Any) -> None:
         """Start `streamer view` in the daemon's place."""
         command = [*STREAMER, "view", self.data, "--http", self.http, *map(str, arguments)]
         with (self.folder / "daemon.log").open("ab") as log:
-            self.process = subprocess.Popen(command, stderr=log)
+            self.process = subprocess.Popen(command, stderr=log, **popen)
         while self.process.poll() is None:
             with suppress(OSError):
                 self.api("/api/status")

@@ -68,12 +68,12 @@ def test_the_quota_takes_from_the_commonest_class_and_spares_labelled_pictures(t
 
 
 def test_an_alert_comes_before_pictures_that_no_model_has_seen_are_given_up(bench):
-    (bench.folder / "small.toml").write_text(f"picture_quota_gb = {10.5 * (len(crop()) + 32) / 1e9}")
+    quota_gb, sent = 10.5 * (len(crop()) + 32) / 1e9, message("rois", 0, *[crop()] * 20)
+    live([sent], data=bench.folder / "killed", picture_quota_gb=quota_gb)
+    assert query(bench.folder / "killed", "SELECT count(*) FROM pictures") == [(20,)]
+    (bench.folder / "small.toml").write_text(f"picture_quota_gb = {quota_gb}")
     bench.start(bench.folder / "small.toml")
-    camera = bench.camera()
-    camera.send(message("rois", 0, *[crop()] * 20))
-    bench.until("counts")
-    assert query(bench.data, "SELECT count(*) FROM pictures") == [(20,)]
+    bench.camera().send(sent)
     bench.alert("pictures-full")
     assert query(bench.data, "SELECT count(*) FROM pictures") == [(10,)]
 
@@ -103,6 +103,9 @@ def test_a_write_protected_folder_or_backup_exports_and_opens(tmp_path, shapes_m
             assert float(subprocess.check_output([sys.executable, "-c", code, folder], **unprivileged)) == 3
             assert "write-protected" in refusal("amend", folder, "--dilution", 2, **unprivileged)
             assert not list(folder.glob("*.db-*"))
+    with protected(bench.data) as unprivileged:
+        bench.view(**unprivileged)
+        assert bench.api("/api/totals")[1]["objects"] == 3
 
 
 def test_what_is_written_each_second_does_not_grow_with_the_casts():

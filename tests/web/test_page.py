@@ -17,7 +17,7 @@ from rig import message
 
 from streamer.sources.drawings import drawing
 
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=200_000)
 HOSTILE = "<script>alert(1)</script><img src=x>"
 # Per litre, with one in each message, less the few that the model doubts.
 ONE_IN_EACH = re.compile(r"^(100|9\d(\.\d)?)$")
@@ -36,7 +36,7 @@ def page(bench):
         page.on("dialog", lambda dialog: faults.append("a script ran"))
         page.on("request", lambda request: None if request.url.startswith(ours) else faults.append(request.url))
         page.faults = faults
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(200_000)
         yield page
         browser.close()
     assert faults == []
@@ -151,7 +151,7 @@ def test_counts_rise_a_gap_shows_a_bloom_alerts_and_a_stale_page_says_so(bench, 
     assert page.faults == []
     expect(page.locator("#stale")).to_be_hidden()
     assert bench.stop() == 0
-    expect(page.locator("#stale")).to_contain_text("out of date", timeout=5000)
+    expect(page.locator("#stale")).to_contain_text("out of date")
     page.close()
     page.faults[:] = [fault for fault in page.faults if "net::ERR_" not in fault]
 

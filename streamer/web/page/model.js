@@ -35,10 +35,10 @@ export async function refreshModels() {
   $("#rollback").disabled = !can_roll_back;
   $("#reclassify").disabled = busy || !in_use;
   Object.assign($("#job"), { textContent: job ? jobText(job) : "", className: job?.state === "failed" ? "bad" : "hint" });
-  fill($("#taught"), [taught, in_use], () => taught.map((each, i) => el("details", { open: i === 0 },
+  fill($("#taught"), [taught, in_use, busy], () => taught.map((each, i) => el("details", { open: i === 0 },
     el("summary", `${each.model}, ${utc(each.time).slice(5, 16)} UTC`),
     each.comparison && comparison(each.comparison),
-    el("button.primary", { disabled: each.model === in_use, onclick: () => swap(each.model) }, each.model === in_use ? "In use" : "Use this model"))));
+    el("button.primary", { disabled: busy || each.model === in_use, onclick: () => swap(each.model) }, each.model === in_use ? "In use" : "Use this model"))));
   return in_use;
 }
 
